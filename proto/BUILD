@@ -1,0 +1,65 @@
+load("//bazel:proto.bzl", "cc_proto")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_proto(name = "problem")
+
+cc_proto(name = "target")
+
+cc_proto(name = "measurement")
+
+cc_proto(
+    name = "plan",
+    deps = [
+        ":problem",
+        ":target",
+    ],
+)
+
+cc_proto(
+    name = "answer",
+    deps = [
+        ":measurement",
+        ":problem",
+    ],
+)
+
+cc_proto(
+    name = "job",
+    deps = [
+        ":measurement",
+        ":plan",
+        ":problem",
+    ],
+)
+
+cc_proto(
+    name = "tuning_service",
+    grpc = True,
+    deps = [
+        ":answer",
+        ":job",
+        ":measurement",
+        ":plan",
+        ":problem",
+        ":target",
+    ],
+)
+
+cc_library(
+    name = "status",
+    hdrs = ["status.h"],
+    deps = ["@conda//:absl"],
+)
+
+cc_library(
+    name = "identity",
+    srcs = ["identity.cc"],
+    hdrs = ["identity.h"],
+    deps = [
+        ":measurement",
+        ":target",
+        "@conda//:absl",
+        "@conda//:crypto",
+    ],
+)
