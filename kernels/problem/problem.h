@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/problem/tensor.h"
 #include "proto/problem.pb.h"
 
 namespace tilesmith {
@@ -33,6 +34,18 @@ v1::DataType MainDataType(const v1::Problem& problem);
 // One short line for people: "gemm 16x4096x4096 bf16 nt".
 std::string Describe(const v1::Problem& problem);
 
+// The buffers that a launch takes, in order. Exactly one is the output.
+std::vector<Tensor> OperandsOf(const v1::Problem& problem);
+
+// The names of the floats that a launch takes, in order.
+std::vector<std::string> ScalarsOf(const v1::Problem& problem);
+
+// Two per multiply-add, at the timed size. Canonicalize refuses a problem whose count overflows.
+uint64_t DenseFlops(const v1::Problem& problem);
+
+// The bytes of all operands at the timed size, without padding.
+uint64_t LeastBytes(const v1::Problem& problem);
+
 // Whether the output has no elements, so that a plan with no steps answers the problem.
 bool IsEmpty(const v1::Problem& problem);
 
@@ -51,6 +64,11 @@ std::vector<v1::Problem> SplitRange(const v1::Problem& problem);
 
 // The size at which a problem with a range is timed and costed.
 int64_t TimedSize(const v1::Problem& problem);
+
+// The upper end of a range, also of an open one.
+inline int64_t LargestSize(const v1::SizeRange& range) {
+  return range.has_max() ? range.max() : kMaxSize;
+}
 
 // The problem with its range fixed at `size`. One with no range is returned as it is.
 v1::Problem AtSize(const v1::Problem& problem, int64_t size);
