@@ -1,0 +1,75 @@
+cc_library(
+    name = "output",
+    srcs = [
+        "output.cc",
+        "progress_bar.cc",
+    ],
+    hdrs = [
+        "output.h",
+        "progress_bar.h",
+    ],
+    deps = [
+        "//client/formats",
+        "//kernels/problem",
+        "//proto:answer",
+        "//proto:identity",
+        "//proto:job",
+        "@conda//:absl",
+        "@conda//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "commands",
+    srcs = [
+        "connection.cc",
+        "connection.h",
+        "local_worker.cc",
+        "local_worker.h",
+        "results.cc",
+        "serve.cc",
+        "tune.cc",
+        "user_paths.cc",
+        "user_paths.h",
+        "worker_watch.cc",
+        "worker_watch.h",
+    ],
+    hdrs = ["commands.h"],
+    deps = [
+        ":output",
+        "//client",
+        "//client/formats",
+        "//kernels/problem",
+        "//kernels/runtime",
+        "//proto:status",
+        "//server",
+        "//tuner/search:device_tuner",
+        "//tuner/worker",
+        "@conda//:absl",
+    ],
+)
+
+cc_binary(
+    name = "tilesmith",
+    srcs = ["main.cc"],
+    # The argument parser is a large header whose speed does not matter.
+    copts = ["-O0"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":commands",
+        ":output",
+        "//client/formats",
+        "//tuner/measure:candidate_process",
+        "@conda//:absl",
+    ],
+)
+
+cc_test(
+    name = "output_test",
+    size = "small",
+    srcs = ["output_test.cc"],
+    deps = [
+        ":output",
+        "@conda//:gtest_main",
+    ],
+)

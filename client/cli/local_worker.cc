@@ -1,0 +1,32 @@
+#include "client/cli/local_worker.h"
+
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "client/cli/commands.h"
+#include "client/cli/user_paths.h"
+#include "proto/status.h"
+#include "tuner/search/device_tuner.h"
+
+namespace tilesmith {
+
+absl::StatusOr<LocalWorker> LocalWorker::Start(const std::string& device,
+                                               const std::string& address,
+                                               absl::Duration connect_timeout) {
+  std::error_code error;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot find this program's file in /proc");
+
+  DeviceTunerOptions options;
+  options.device = device;
+  options.child_command = {program, kCandidateSubcommand};
+  ASSIGN_OR_RETURN(options.binary_cache, BinaryCachePath());
+  LocalWorker local;
+  ASSIGN_OR_RETURN(local.tuner, CreateDeviceTuner(std::move(options)));
+  ASSIGN_OR_RETURN(local.worker, Worker::Start(*local.tuner, {.server_address = address,
+                                                              .connect_timeout = connect_timeout}));
+  return local;
+}
+
+}  // namespace tilesmith

@@ -1,0 +1,25 @@
+// A worker on one of this machine's devices, in this process.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tuner/search/tuner.h"
+#include "tuner/worker/worker.h"
+
+namespace tilesmith {
+
+// Works until it is destroyed.
+struct LocalWorker {
+  // Fails as CreateDeviceTuner and Worker::Start do.
+  static absl::StatusOr<LocalWorker> Start(const std::string& device, const std::string& address,
+                                           absl::Duration connect_timeout);
+
+  std::unique_ptr<Tuner> tuner;
+  // After the tuner, which it uses.
+  std::unique_ptr<Worker> worker;
+};
+
+}  // namespace tilesmith

@@ -1,0 +1,176 @@
+// The `tilesmith` command: its arguments and its exit status.
+#include <algorithm>
+#include <iostream>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "CLI/CLI.hpp"
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/formats/problem_options.h"
+#include "client/formats/text.h"
+#include "tuner/measure/candidate_process.h"
+
+namespace tilesmith {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+constexpr int kMaxSeconds = 86400;
+
+std::string CheckSeconds(const std::string& text) {
+  double seconds = 0;
+  if (absl::SimpleAtod(text, &seconds) && seconds > 0 && seconds <= kMaxSeconds) return "";
+  return absl::StrCat(Quoted(text), " is no time; give seconds, above 0 and up to ", kMaxSeconds);
+}
+
+// An unset shell variable must not choose the default database or device.
+std::string CheckNotEmpty(const std::string& text) {
+  return text.empty() ? "it is empty; give a value, or leave the option out" : "";
+}
+
+template <typename Text>
+CLI::Option* AddText(CLI::App& app, const std::string& flag, const std::string& placeholder,
+                     Text& text, const std::string& help) {
+  return app.add_option(flag, text, help)->type_name(placeholder)->check(CheckNotEmpty);
+}
+
+void AddSeconds(CLI::App& app, const std::string& flag, double& seconds, const std::string& help) {
+  CLI::Option* option =
+      app.add_option(flag, seconds, help)->type_name("SECONDS")->check(CheckSeconds);
+  if (seconds > 0) option->capture_default_str();
+}
+
+CLI::Option* AddDatabase(CLI::App& app, std::string& database) {
+  return AddText(app, "--db", "FILE", database, "The database (default: your own)");
+}
+
+void AddServerChoice(CLI::App& app, ServerChoice& choice) {
+  AddText(app, "--server", "ADDRESS", choice.address,
+          "A running server: unix:PATH or localhost:PORT")
+      ->excludes(AddDatabase(app, choice.database));
+}
+
+void AddOperation(CLI::App& tune, const OperationSyntax& operation, TuneCommand& command) {
+  CLI::App& app = *tune.add_subcommand(operation.name, operation.help);
+  app.fallthrough()->footer("The options of `tune` may follow too.");
+  app.callback([&] { command.operation = &operation; });
+  app.add_option("shape", command.shape,
+                 "The sizes. One may be a range: 1..512, or 1.. with no end")
+      ->type_name(operation.ShapePattern())
+      ->required();
+  for (const ProblemOption& option : operation.options) {
+    if (std::ranges::count(operation.shape, option.name) > 0) continue;
+    std::string flag = "--" + option.name;
+    std::ranges::replace(flag, '_', '-');
+    std::string& value = command.values[option.name];
+    if (option.IsSwitch()) {
+      app.add_flag(flag, value, option.help);
+      continue;
+    }
+    const std::string choices = absl::StrJoin(option.Choices(), ", ");
+    AddText(app, flag, "VALUE", value, choices.empty() ? option.help : option.help + ": " + choices)
+        ->default_str(option.default_text);
+  }
+}
+
+void Declare(CLI::App& app, TuneCommand& command) {
+  app.require_subcommand(0, 1);
+  AddText(app, "--file", "FILE", command.file, "Problems, as CSV or JSON Lines");
+  AddServerChoice(app, command.server);
+  AddText(app, "--device", "NAME", command.device,
+          "cuda:N or cpu (default: the first GPU, else the CPU)");
+  AddText(app, "--target", "NAME", command.target, "A kind of device: h100, h200, cpu, ...");
+  AddText(app, "--families", "A,B", command.families, "Search only these families of kernels")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  AddSeconds(app, "--budget", command.budget_seconds, "For each problem's search (default: 10)");
+  AddSeconds(app, "--wait", command.wait_seconds, "How long the target may be without a worker");
+  app.add_flag("--exhaustive", command.exhaustive, "Try every legal config");
+  app.add_flag("--json", command.json, "Print a line of JSON for each problem");
+  for (const OperationSyntax& operation : Operations()) AddOperation(app, operation, command);
+}
+
+void Declare(CLI::App& app, ServeCommand& command) {
+  AddDatabase(app, command.database);
+  AddText(app, "--listen", "ADDRESS", command.listen_addresses,
+          "Also listen at unix:PATH or localhost:PORT");
+}
+
+void Declare(CLI::App& app, WorkerCommand& command) {
+  AddServerChoice(app, command.server);
+  AddText(app, "--device", "NAME", command.devices,
+          "One or more (default: the first GPU, else the CPU)")
+      ->delimiter(',');
+  AddSeconds(app, "--wait", command.wait_seconds, "How long the server may take to appear");
+}
+
+void Declare(CLI::App& app, ResultsCommand& command) {
+  AddServerChoice(app, command.server);
+  AddText(app, "--target", "NAME", command.target, "Only this target");
+  AddText(app, "--operation", "NAME", command.operation, "Only this operation");
+  AddText(app, "--dtype", "TYPE", command.dtype, "Only this input type");
+  AddText(app, "--family", "NAME", command.family, "This family's winners, not the overall ones");
+  app.add_flag("--measurements", command.measurements, "Also list every candidate's outcome");
+  app.add_flag("--json", command.json, "Print a line of JSON for each result");
+}
+
+void Declare(CLI::App& app, PlanCommand& command) {
+  AddText(app, "ids", "ID", command.plan_ids, "Answers' plan_id")->required();
+  AddText(app, "--output", "DIR", command.output_directory, "Gets ID.plan for each")->required();
+  AddServerChoice(app, command.server);
+}
+
+// Once all arguments are parsed, the chosen subcommand runs and sets `status`.
+template <typename Command>
+void AddCommand(CLI::App& app, const char* name, const char* help, absl::Status& status) {
+  const auto command = std::make_shared<Command>();
+  CLI::App& subcommand = *app.add_subcommand(name, help);
+  Declare(subcommand, *command);
+  subcommand.callback([command, &status] { status = Run(*command); });
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Finds the fastest correct kernel for an operation, a shape and a device.",
+               "tilesmith");
+  app.require_subcommand(0, 1);
+  absl::Status status;
+  AddCommand<TuneCommand>(app, "tune", "Answer problems, measuring those that are new", status);
+  AddCommand<ResultsCommand>(app, "results", "List stored results", status);
+  AddCommand<PlanCommand>(app, "plan", "Save answers' plans with their binaries", status);
+  AddCommand<ServeCommand>(app, "serve", "Serve a database", status);
+  AddCommand<WorkerCommand>(app, "worker", "Measure a server's jobs on this machine", status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request_for_help) {
+    return app.exit(request_for_help);
+  } catch (const CLI::ParseError& error) {
+    PrintError(absl::StrCat(error.what(), " (see --help)"));
+    return kBadUsage;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return kBadUsage;
+  }
+  if (!std::cout.flush()) status.Update(absl::DataLossError("cannot write to standard output"));
+  if (!status.ok()) PrintError(status.message());
+  return status.ok() ? 0 : kFailed;
+}
+
+}  // namespace
+}  // namespace tilesmith
+
+int main(int argc, char** argv) {
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
+  if (argc == 3 && std::string_view(argv[1]) == tilesmith::kCandidateSubcommand) {
+    return tilesmith::RunCandidateProcess(argv[2]);
+  }
+  return tilesmith::Main(argc, argv);
+}

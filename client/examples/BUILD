@@ -1,0 +1,11 @@
+cc_binary(
+    name = "gemm_example",
+    srcs = ["gemm_example.cc"],
+    visibility = ["//tests:__pkg__"],
+    deps = [
+        "//client",
+        "//kernels/runtime",
+        "//proto:identity",
+        "//proto:status",
+    ],
+)

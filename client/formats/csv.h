@@ -1,0 +1,40 @@
+// Splits CSV text into rows of cells.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace tilesmith {
+
+inline constexpr int kMaxCsvColumns = 16384;
+
+struct CsvRow {
+  // The line on which it starts, from 1.
+  int line = 0;
+  // Unquoted and trimmed.
+  std::vector<std::string> cells;
+};
+
+// Reads RFC 4180 with any delimiter and any line ending. `text` must outlive it.
+class CsvReader {
+ public:
+  CsvReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
+
+  // The next row that has something in it, or nothing at the end. INVALID_ARGUMENT names the line.
+  absl::StatusOr<std::optional<CsvRow>> Next();
+
+ private:
+  // Stops before the delimiter or the line ending.
+  absl::StatusOr<std::string> TakeCell();
+  std::string_view TakeUnquoted();
+
+  std::string_view rest_;
+  char delimiter_;
+  int line_ = 1;
+};
+
+}  // namespace tilesmith

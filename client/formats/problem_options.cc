@@ -1,0 +1,256 @@
+#include "client/formats/problem_options.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/log/check.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "client/formats/text.h"
+#include "kernels/problem/data_type.h"
+#include "kernels/problem/problem.h"
+#include "proto/status.h"
+
+namespace tilesmith {
+namespace {
+
+using google::protobuf::EnumDescriptor;
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+using Kind = ProblemOption::Kind;
+
+// The option for one field of a message, named after the rest of its path.
+ProblemOption Option(std::string_view message, std::string_view path, std::string help,
+                     Kind kind = Kind::kPlain, std::string default_text = "") {
+  std::string name(path);
+  std::ranges::replace(name, '.', '_');
+  return {name, {absl::StrCat(message, ".", path)}, std::move(help), kind, std::move(default_text)};
+}
+
+void AddMatrixOptions(std::string_view operation, const std::string& matrix,
+                      std::vector<ProblemOption>& options) {
+  const auto add = [&](std::string_view field, std::string_view help) {
+    options.push_back(Option(operation, absl::StrCat(matrix, ".", field),
+                             absl::StrCat(absl::AsciiStrToUpper(matrix), ": ", help)));
+  };
+  add("dtype", "its own element type");
+  add("leading_stride", "elements from one stored row to the next (default: packed)");
+  add("batch_stride", "elements from one matrix to the next (default: packed)");
+  add("alignment_bytes", "what its address is a multiple of (default: 16)");
+}
+
+void AddNumericsOptions(std::vector<ProblemOption>& options) {
+  options.insert(
+      options.end(),
+      {Option("numerics", "allow_tf32", "fp32 inputs may be cut to TF32"),
+       Option("numerics", "allow_fast_accumulation", "fp8 sums may use the short accumulator"),
+       Option("numerics", "batch_invariant", "A row's result must not depend on the other rows")});
+}
+
+OperationSyntax GemmSyntax() {
+  std::vector<ProblemOption> options = {
+      Option("gemm", "m", "Rows of A and C", Kind::kSize),
+      Option("gemm", "n", "Columns of B and C", Kind::kSize),
+      Option("gemm", "k", "Columns of A and rows of B", Kind::kSize),
+      Option("gemm", "batch", "Independent products; may be a range", Kind::kSize, "1"),
+      Option("gemm", "dtype", "The inputs' element type", Kind::kPlain, "bf16"),
+      {"layout",
+       {"gemm.a.transposed", "gemm.b.transposed"},
+       "A letter for A, then B; t means stored transposed, so nt is a linear layer",
+       Kind::kLayout,
+       "nn"},
+      Option("gemm", "alpha_beta", "alpha and beta are given at launch"),
+      Option("gemm", "addend", "What is added to the product"),
+      Option("gemm", "activation", "What is applied to the sum"),
+      Option("gemm", "a_scaling", "The fp32 factors of an 8-bit A"),
+      Option("gemm", "b_scaling", "The fp32 factors of an 8-bit B"),
+      Option("gemm", "second_k", "Adds a second product with this inner size"),
+      Option("gemm", "groups", "B holds this many matrices, which share out the rows of A"),
+  };
+  for (const char* matrix : {"a", "b", "c"}) AddMatrixOptions("gemm", matrix, options);
+  options.push_back(Option("gemm", "c.transposed", "C: stored column-major"));
+  AddNumericsOptions(options);
+  return {"gemm", "C[m,n] = A[m,k] B[k,n]", {"m", "n", "k"}, std::move(options)};
+}
+
+template <typename... Words>
+absl::Status BadValue(std::string_view text, const Words&... words) {
+  return absl::InvalidArgumentError(absl::StrCat(Quoted(text), " ", words...));
+}
+
+template <typename Integer>
+absl::StatusOr<Integer> ParseWhole(std::string_view text) {
+  std::string_view number = Trim(text);
+  // Spreadsheets and data frames add these. ".000" could be a thousands group, and is refused.
+  for (const std::string_view fraction : {".0", ".00", ",0", ",00"}) {
+    if (absl::ConsumeSuffix(&number, fraction)) break;
+  }
+  Integer value = 0;
+  if (absl::SimpleAtoi(number, &value)) return value;
+  absl::ConsumePrefix(&number, "-");
+  if (!number.empty() && std::ranges::all_of(number, absl::ascii_isdigit)) {
+    return BadValue(text, "overflows; give a smaller number");
+  }
+  return BadValue(text, "is not a whole number; write digits only, with no separators or exponent");
+}
+
+absl::StatusOr<bool> ParseSwitch(std::string_view text) {
+  bool value = false;
+  if (absl::SimpleAtob(text, &value)) return value;
+  return BadValue(text, "is neither true nor false; write one of those");
+}
+
+bool IsDataType(const EnumDescriptor& type) { return &type == v1::DataType_descriptor(); }
+
+// An enum's zero value is spelled "none". Element types have no such value.
+std::vector<std::string> WordsOf(const EnumDescriptor& type) {
+  std::vector<std::string> words;
+  if (!IsDataType(type)) words.emplace_back("none");
+  for (int i = 1; i < type.value_count(); ++i) words.push_back(Identifier(type.value(i)->name()));
+  return words;
+}
+
+absl::StatusOr<int> ParseEnum(const EnumDescriptor& type, std::string_view text) {
+  if (IsDataType(type)) return ParseDataType(absl::StripPrefix(text, "torch."));
+  const std::string word = absl::AsciiStrToUpper(Identifier(text));
+  if (word == "NONE") return 0;
+  if (const auto* value = type.FindValueByName(word)) return value->number();
+  return BadValue(text, "is unknown; use one of ", absl::StrJoin(WordsOf(type), ", "));
+}
+
+struct Field {
+  Message* message;
+  const FieldDescriptor* descriptor;
+};
+
+// Makes the messages on the way.
+Field Reach(v1::Problem& problem, std::string_view path) {
+  Field field = {&problem, nullptr};
+  for (const std::string_view name : absl::StrSplit(path, '.')) {
+    if (field.descriptor != nullptr) {
+      field.message =
+          field.message->GetReflection()->MutableMessage(field.message, field.descriptor);
+    }
+    field.descriptor = field.message->GetDescriptor()->FindFieldByName(name);
+    CHECK(field.descriptor != nullptr) << path;
+  }
+  return field;
+}
+
+const FieldDescriptor& DescriptorOf(const ProblemOption& option) {
+  v1::Problem scratch;
+  return *Reach(scratch, option.fields.front()).descriptor;
+}
+
+absl::Status SetField(v1::Problem& problem, std::string_view path, std::string_view text) {
+  const auto [message, field] = Reach(problem, path);
+  const google::protobuf::Reflection& reflection = *message->GetReflection();
+  if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
+    ASSIGN_OR_RETURN(const bool value, ParseSwitch(text));
+    reflection.SetBool(message, field, value);
+  } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_ENUM) {
+    ASSIGN_OR_RETURN(const int value, ParseEnum(*field->enum_type(), text));
+    reflection.SetEnumValue(message, field, value);
+  } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_INT32) {
+    ASSIGN_OR_RETURN(const int32_t value, ParseWhole<int32_t>(text));
+    reflection.SetInt32(message, field, value);
+  } else {
+    ASSIGN_OR_RETURN(const int64_t value, ParseWhole<int64_t>(text));
+    reflection.SetInt64(message, field, value);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetRange(v1::Problem& problem, const std::string& size, std::string_view text) {
+  if (problem.has_range()) {
+    return BadValue(text, "is a second range, after that of ", problem.range().size(),
+                    "; give one of them a single size");
+  }
+  const std::pair<std::string_view, std::string_view> ends =
+      absl::StrSplit(text, absl::MaxSplits("..", 1));
+  if (ends.first.empty()) return BadValue(text, "has no start; write a range as 1..512 or 1..");
+  problem.mutable_range()->set_size(size);
+  RETURN_IF_ERROR(SetField(problem, "range.min", ends.first));
+  return ends.second.empty() ? absl::OkStatus() : SetField(problem, "range.max", ends.second);
+}
+
+absl::Status SetLayout(v1::Problem& problem, const ProblemOption& option, std::string_view text) {
+  if (text.size() != option.fields.size() || text.find_first_not_of("ntNT") != text.npos) {
+    return BadValue(text, "is no layout; give ", option.fields.size(), " letters, each n or t");
+  }
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool transposed = absl::ascii_tolower(text[i]) == 't';
+    RETURN_IF_ERROR(SetField(problem, option.fields[i], transposed ? "true" : "false"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Apply(v1::Problem& problem, const ProblemOption& option, std::string_view text) {
+  if (option.kind == Kind::kLayout) return SetLayout(problem, option, text);
+  if (option.kind == Kind::kSize && absl::StrContains(text, "..")) {
+    return SetRange(problem, option.name, text);
+  }
+  return SetField(problem, option.fields.front(), text);
+}
+
+}  // namespace
+
+bool ProblemOption::IsSwitch() const {
+  return kind == Kind::kPlain && DescriptorOf(*this).cpp_type() == FieldDescriptor::CPPTYPE_BOOL;
+}
+
+std::vector<std::string> ProblemOption::Choices() const {
+  const EnumDescriptor* type = DescriptorOf(*this).enum_type();
+  return type == nullptr ? std::vector<std::string>() : WordsOf(*type);
+}
+
+const ProblemOption* OperationSyntax::Find(std::string_view option_name) const {
+  const auto found = std::ranges::find(options, option_name, &ProblemOption::name);
+  return found == options.end() ? nullptr : &*found;
+}
+
+std::string OperationSyntax::ShapePattern() const {
+  return absl::StrJoin(shape, "x", [](std::string* pattern, const std::string& size) {
+    *pattern += absl::AsciiStrToUpper(size);
+  });
+}
+
+const std::vector<OperationSyntax>& Operations() {
+  static const absl::NoDestructor<std::vector<OperationSyntax>> operations({GemmSyntax()});
+  return *operations;
+}
+
+absl::StatusOr<OptionValues> SplitShape(const OperationSyntax& operation, std::string_view shape) {
+  const std::vector<std::string> sizes = absl::StrSplit(shape, absl::ByAnyChar("xX"));
+  if (sizes.size() != operation.shape.size()) {
+    return BadValue(shape, "is no shape of a ", operation.name, "; write ",
+                    operation.ShapePattern());
+  }
+  OptionValues values;
+  for (size_t i = 0; i < sizes.size(); ++i) values[operation.shape[i]] = sizes[i];
+  return values;
+}
+
+absl::StatusOr<v1::Problem> BuildProblem(const OperationSyntax& operation,
+                                         const OptionValues& values) {
+  v1::Problem problem;
+  for (const ProblemOption& option : operation.options) {
+    const auto given = values.find(option.name);
+    const std::string& text =
+        given == values.end() || given->second.empty() ? option.default_text : given->second;
+    if (!text.empty()) {
+      RETURN_IF_ERROR(At(option.name, Apply(problem, option, text)));
+    } else if (std::ranges::count(operation.shape, option.name) > 0) {
+      return At(option.name, absl::InvalidArgumentError("it has no value; give one"));
+    }
+  }
+  return Canonicalize(problem);
+}
+
+}  // namespace tilesmith

@@ -1,0 +1,66 @@
+// How people spell a problem. One table serves the command line's flags and a CSV file's columns.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/problem.pb.h"
+
+namespace tilesmith {
+
+struct ProblemOption {
+  // How the text is read.
+  enum class Kind {
+    // As its field's type suggests: a whole number, yes or no, or the name of an enum's value.
+    kPlain,
+    // A whole number, or a range: "1..512", or "1.." with no end.
+    kSize,
+    // A letter for each field: "t" sets it and "n" does not.
+    kLayout,
+  };
+
+  // Whether it is a yes or a no, which a flag gives by its presence.
+  bool IsSwitch() const;
+  // The words that it takes, if its field is an enum.
+  std::vector<std::string> Choices() const;
+
+  // The column's name. The flag has hyphens for its underscores.
+  std::string name;
+  // What it sets, as paths from v1.Problem: "gemm.a.leading_stride".
+  std::vector<std::string> fields;
+  std::string help;
+  Kind kind = Kind::kPlain;
+  // Read when no value is given. Empty: the field stays unset.
+  std::string default_text;
+};
+
+struct OperationSyntax {
+  const ProblemOption* Find(std::string_view option_name) const;
+  // "MxNxK".
+  std::string ShapePattern() const;
+
+  std::string name;
+  std::string help;
+  // The options that have no default. The command line takes them in this order, joined by "x",
+  // and a CSV header that has them all is this operation's.
+  std::vector<std::string> shape;
+  std::vector<ProblemOption> options;
+};
+
+// A header is matched against these in order, so one whose shape includes another's comes first.
+const std::vector<OperationSyntax>& Operations();
+
+// Text by option name. Empty text is no value.
+using OptionValues = std::map<std::string, std::string>;
+
+// "16x4096x4096" as the values of the operation's shape.
+absl::StatusOr<OptionValues> SplitShape(const OperationSyntax& operation, std::string_view shape);
+
+// The canonical problem. INVALID_ARGUMENT names the option and the remedy.
+absl::StatusOr<v1::Problem> BuildProblem(const OperationSyntax& operation,
+                                         const OptionValues& values);
+
+}  // namespace tilesmith

@@ -1,0 +1,175 @@
+#include "client/formats/shape_file.h"
+
+#include <algorithm>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "client/formats/csv.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "kernels/problem/problem.h"
+#include "rapidcheck.h"
+
+namespace tilesmith {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using Lines = std::vector<std::string>;
+
+constexpr std::string_view kClean =
+    "name,class,dtype,batch,m,n,k,layout\n"
+    "qkv,decode,bf16,1,16,6144,4096,nt\n"
+    "scores,batched,fp16,32,1..512,64,128,tn\n";
+
+// A line for each shape, or the one line of the refusal.
+Lines Read(std::string_view bytes) {
+  const absl::StatusOr<ShapeFile> file = ParseShapeFile(bytes);
+  if (!file.ok()) return {std::string(file.status().message())};
+  Lines lines;
+  for (const Shape& shape : file->shapes) {
+    lines.push_back(absl::StrCat(shape.name, "=", Describe(shape.problem)));
+  }
+  return lines;
+}
+
+TEST(ShapeFileTest, ReadsAWorkload) {
+  EXPECT_THAT(Read(kClean), ElementsAre("qkv=gemm 16x6144x4096 bf16 nt",
+                                        "scores=gemm 1..512x64x128 fp16 tn batch=32"));
+}
+
+TEST(ShapeFileTest, ReadsASpreadsheetsCopyLikeTheCleanFile) {
+  EXPECT_EQ(Read("\ufeffsep=;\r\n"
+                 "\"Shapes, March\";;;;;;;;\r\n"
+                 ";;;;;;;;\r\n"
+                 " Name ;CLASS;DType;Batch;M;N;K;Layout;\r\n"
+                 "\"qkv\";decode; BF16 ;;16,0;\"6144\";4096\u00a0;NT;\r\n"
+                 "\r\n"
+                 "scores;batched;Float16;32;1..512;64;128;tn"),
+            Read(kClean));
+}
+
+TEST(ShapeFileTest, ReportsTheColumnsThatItIgnores) {
+  const auto file = ParseShapeFile("m,n,k,Data Type,class,\n1,2,3,fp16,mid,x\n");
+  ASSERT_TRUE(file.ok()) << file.status();
+  EXPECT_THAT(file->ignored_columns, ElementsAre("Data Type"));
+}
+
+TEST(ShapeFileTest, ReadsJsonLinesWithAndWithoutNames) {
+  EXPECT_THAT(Read("\ufeff{\"gemm\": {\"m\": 1, \"n\": \"2\", \"k\": 3, \"dtype\": \"FP32\"}}\r\n\n"
+                   R"({"name": "x", "problem": {"gemm": {"n": 2, "k": 3, "dtype": "BF16"},)"
+                   R"( "range": {"size": "m", "min": 4}}})"),
+              ElementsAre("=gemm 1x2x3 fp32 nn", "x=gemm 4..x2x3 bf16 nn"));
+}
+
+TEST(ShapeFileTest, RefusalsNameTheLineAndTheCause) {
+  for (const auto& [bytes, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"\ufeff \n", "it is empty"},
+           {"m,n,k\n,,\n", "a header but no problems"},
+           {"1,2,3\n", "it has no header"},
+           {"Title\nm;n;depth\n1;2;3\n", "line 2: the header lacks k"},
+           {"m,n,k,M\n1,2,3,4\n", "line 1: two columns are named m"},
+           {"m,n,k\n1,2,3\n\n1,-2,3\n", "line 4: gemm.n: -2 is negative"},
+           {"name,m,n,k\n\"a\nb\",1,2,3\nc,1,2,x\n", "line 4: k: \"x\" is not a whole number"},
+           {"m,n,k\n1,4,096,3\n", "line 2: it has 4 cells, but the header has 3"},
+           {"m,n,k,dtype\n1,2,3\n", "line 2: it ends before the column dtype"},
+           {"m,n,k\n\"1,2,3\n", "line 2: a quote is never closed"},
+           {"m,n,k\n\"1\"2,2,3\n", "line 2: \"2\" follows a closing quote"},
+           {"name,m,n,k\ngr\xf6sse,1,2,3\n", "it is not UTF-8 text"},
+           {std::string("m\0,\0n\0,\0k\0", 10), "it is not UTF-8 text"},
+           {R"({"gemm": {"m": 1, "fused": true}})", "fused"},
+           {R"({"gemm": {"m": 1, "dtype": "FP64"}})", "FP64"},
+           {"\n{\"gemm\": {\"m\": -1, \"dtype\": \"BF16\"}}", "line 2: gemm.m: -1 is negative"},
+           {"{\n\"gemm\": {}\n}", "write each problem on one line"},
+       }) {
+    EXPECT_THAT(Read(bytes), ElementsAre(HasSubstr(cause)));
+  }
+}
+
+TEST(ShapeFileTest, RefusesWhatIsPastALimit) {
+  std::string rows = "m,n,k\n";
+  for (size_t i = 0; i < kMaxShapes; ++i) rows += "1,2,3\n";
+  EXPECT_EQ(Read(rows).size(), kMaxShapes);
+  EXPECT_THAT(Read(rows + "1,2,3\n"), ElementsAre(HasSubstr("more than 100000 problems")));
+  EXPECT_THAT(Read("m,n,k\n" + std::string(kMaxCsvColumns, ',')),
+              ElementsAre("line 2: more than 16384 columns"));
+  EXPECT_THAT(Read("name,m,n,k\n" + std::string(kMaxShapeNameBytes + 1, 'a') + ",1,2,3"),
+              ElementsAre("line 2: name: it is longer than 256 bytes"));
+  EXPECT_EQ(ReadShapeFile("/dev/zero").status().message(),
+            "/dev/zero: it is larger than 16 MiB; split it");
+}
+
+TEST(ShapeFileTest, NamesAFileThatCannotBeRead) {
+  EXPECT_THAT(ReadShapeFile("absent.csv").status().message(),
+              HasSubstr("absent.csv: cannot open it: No such file"));
+  EXPECT_THAT(ReadShapeFile(".").status().message(), HasSubstr("Is a directory"));
+}
+
+std::string OneOf(const Lines& choices) { return *rc::gen::elementOf(choices); }
+int Between(int least, int end) { return *rc::gen::resize(100, rc::gen::inRange(least, end)); }
+
+// The properties' seed is in BUILD.
+TEST(ShapeFileTest, HowATableIsSavedNeverChangesItsProblems) {
+  EXPECT_TRUE(rc::check([] {
+    std::vector<Lines> rows = {{"name", "m", "n", "k", "dtype", "layout"}};
+    Lines expected;
+    for (int i = Between(1, 6); i > 0; --i) {
+      const Lines row = {OneOf({"", "m", "a,b;c", "say \"k\"", "two\nlines", "größe"}),
+                         absl::StrCat(Between(0, 9999)),
+                         absl::StrCat(Between(1, 99), OneOf({"", "..", "..512"})),
+                         absl::StrCat(Between(0, 9999)),
+                         OneOf({"fp16", "bf16", "fp32"}),
+                         OneOf({"nn", "nt", "tn", "tt"})};
+      expected.push_back(absl::StrCat(row[0], "=gemm ", row[1], "x", row[2], "x", row[3], " ",
+                                      row[4], " ", row[5]));
+      rows.push_back(row);
+    }
+    const std::string delimiter = OneOf({",", ";", "\t"});
+    const std::string ending = OneOf({"\n", "\r\n", "\r"});
+    const int column_order = Between(0, 720);
+    std::string bytes = OneOf({"", "\ufeff"}) + OneOf({"", "My shapes" + delimiter + ending});
+    for (Lines row : rows) {
+      for (size_t i = 0; i < row.size(); ++i) {
+        if (i > 0 && Between(0, 2)) absl::AsciiStrToUpper(&row[i]);
+        if (row[i].find_first_of(",;\"\n") != std::string::npos || Between(0, 2)) {
+          row[i] = "\"" + absl::StrReplaceAll(row[i], {{"\"", "\"\""}}) + "\"";
+        }
+        row[i] = OneOf({"", "  "}) + row[i] + OneOf({"", " "});
+      }
+      std::ranges::shuffle(row, std::mt19937(column_order));
+      absl::StrAppend(&bytes, absl::StrJoin(row, delimiter), ending,
+                      OneOf({"", ending, delimiter + delimiter + ending}));
+    }
+    RC_LOG(bytes);
+    RC_ASSERT(Read(bytes) == expected);
+  }));
+}
+
+TEST(ShapeFileTest, ADamagedFileGivesCanonicalProblemsOrARefusal) {
+  EXPECT_TRUE(rc::check([] {
+    std::string bytes(kClean);
+    for (int i = Between(1, 5); i > 0; --i) {
+      bytes.replace(Between(0, bytes.size()), Between(0, 3),
+                    OneOf({"", "\"", ",", ";", "\n", "\r", "..", "-", "9999999999", "\xc2", "{"}));
+    }
+    const absl::StatusOr<ShapeFile> file = ParseShapeFile(bytes);
+    if (!file.ok()) {
+      RC_ASSERT(absl::IsInvalidArgument(file.status()));
+      return;
+    }
+    RC_ASSERT(!file->shapes.empty());
+    for (const Shape& shape : file->shapes) {
+      RC_ASSERT(Canonicalize(shape.problem).value().SerializeAsString() ==
+                shape.problem.SerializeAsString());
+    }
+  }));
+}
+
+}  // namespace
+}  // namespace tilesmith

@@ -1,0 +1,46 @@
+// Launches an answer on the caller's own buffers and stream.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "client/client.h"
+#include "kernels/runtime/device.h"
+#include "kernels/runtime/launcher.h"
+#include "proto/answer.pb.h"
+
+namespace tilesmith {
+
+// An answer's plan, or all the plans of its dispatch table, loaded on a device that must outlive
+// it. Once loaded it needs no server. Thread-safe.
+//
+// `sizes` holds the ranged size if the problem has one, and is empty otherwise.
+class Kernel {
+ public:
+  // Downloads and loads the plans. FAILED_PRECONDITION if the answer is only a prediction, or if
+  // the device cannot run it.
+  static absl::StatusOr<Kernel> Load(const Client& client, Device& device,
+                                     const v1::Answer& answer);
+
+  // The workspace that a launch at these sizes needs.
+  absl::StatusOr<int64_t> WorkspaceBytes(absl::Span<const int64_t> sizes = {}) const;
+
+  // Picks the plan for the sizes, and launches it as Launcher::Launch does.
+  absl::Status Launch(const LaunchArguments& arguments) const;
+
+ private:
+  struct Entry {
+    int64_t largest_size;
+    Launcher launcher;
+  };
+
+  Kernel() = default;
+  const Launcher& LauncherFor(absl::Span<const int64_t> sizes) const;
+
+  // In rising order, and never empty.
+  std::vector<Entry> table_;
+};
+
+}  // namespace tilesmith
