@@ -46,6 +46,15 @@ cc_proto(
     ],
 )
 
+cc_proto(
+    name = "worker_service",
+    grpc = True,
+    deps = [
+        ":job",
+        ":target",
+    ],
+)
+
 cc_library(
     name = "status",
     hdrs = ["status.h"],
