@@ -1,0 +1,31 @@
+// Where a server may listen.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace tilesmith {
+
+// Either a Unix socket or a loopback port.
+struct ListenAddress {
+  // Absolute. Empty for a port.
+  std::filesystem::path socket;
+  std::string host;
+  int port = 0;
+
+  // As gRPC takes it.
+  std::string ToString() const;
+};
+
+// INVALID_ARGUMENT if `text` is malformed or lies beyond loopback.
+absl::StatusOr<ListenAddress> ParseListenAddress(std::string_view text);
+
+// The socket on which `database` is served. It lies beside the database, or, if that path is too
+// long for a socket, in a private directory under /tmp, which this creates. FAILED_PRECONDITION if
+// another user has taken its place.
+absl::StatusOr<ListenAddress> OwnerSocket(const std::filesystem::path& database);
+
+}  // namespace tilesmith

@@ -1,0 +1,32 @@
+// The server's stated limits. docs/operations.md lists them for users.
+#pragma once
+
+#include "absl/time/time.h"
+
+namespace tilesmith {
+
+// Of one request.
+inline constexpr int kMaxMessageBytes = 64 << 20;
+inline constexpr int kMaxQueries = 10'000;
+inline constexpr int kMaxFamilies = 64;
+// Of the name of a query, a target or a family.
+inline constexpr int kMaxNameBytes = 1024;
+
+inline constexpr int kDefaultPageSize = 100;
+inline constexpr int kMaxPageSize = 1000;
+
+// Of one search. Every search that has run at all counts as having had the least budget.
+inline constexpr double kLeastBudgetSeconds = 1e-6;
+inline constexpr double kDefaultBudgetSeconds = 10;
+inline constexpr double kDefaultExhaustiveBudgetSeconds = 600;
+inline constexpr double kMaxBudgetSeconds = 86'400;
+
+inline constexpr int kMaxJobs = 200'000;
+inline constexpr int kMaxAttempts = 3;
+inline constexpr absl::Duration kParkingTime = absl::Minutes(10);
+
+// A job that finds its device short of memory is tried again after a pause, this many times.
+inline constexpr int kMaxMemoryRetries = 10;
+inline constexpr absl::Duration kMemoryRetryPause = absl::Seconds(2);
+
+}  // namespace tilesmith

@@ -1,0 +1,56 @@
+// Which stored results answer a request, and which of their winners it gets. All of it is pure.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/types/span.h"
+#include "proto/answer.pb.h"
+#include "proto/job.pb.h"
+#include "storage/records.h"
+
+namespace tilesmith {
+
+// What a caller or a job asks of a result.
+struct Demand {
+  std::string target;
+  // Only plans that run on it will do. Absent: any plan.
+  std::optional<v1::Stack> stack;
+  // Sorted. Empty: all.
+  std::vector<std::string> families;
+  // With 0, any winner will do, whatever was searched.
+  double budget_seconds = 0;
+  bool exhaustive = false;
+
+  bool Admits(const std::string& family) const;
+};
+
+Demand DemandOf(const v1::Job& job);
+
+// The effort of a search that was run as `job` asks, and ended early or not.
+Effort EffortOf(const v1::Job& job, bool partial);
+
+// Whether a search for `demand` would add nothing to one of this effort.
+bool Suffices(const Effort& effort, const Demand& demand);
+
+// A winner, pointing into the results that it was chosen from.
+struct Choice {
+  const Result* result = nullptr;
+  const FamilyResult* family = nullptr;
+};
+
+// The fastest winner that the demand admits and can run, among the results whose searches covered
+// its families with enough effort. A vendor's default wins if it is within 0.5% of the fastest.
+std::optional<Choice> Choose(absl::Span<const Result> results, const Demand& demand);
+
+// Whether `result` by itself answers `demand`.
+inline bool Answers(const Result& result, const Demand& demand) {
+  return Choose({&result, 1}, demand).has_value();
+}
+
+// The MEASURED answer. It is STALE if there are `live_stacks` and the result's is not among them.
+v1::Answer AnswerOf(const Choice& choice, const Demand& demand,
+                    absl::Span<const v1::Stack* const> live_stacks);
+
+}  // namespace tilesmith

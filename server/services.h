@@ -1,0 +1,18 @@
+// The gRPC services. Each serves on one grpc::Server, which `core` and `streams` must outlive.
+#pragma once
+
+#include <memory>
+
+namespace grpc {
+class Service;
+}  // namespace grpc
+
+namespace tilesmith {
+
+struct Core;
+class OpenStreams;
+
+std::unique_ptr<grpc::Service> MakeTuningService(Core& core, OpenStreams& streams);
+std::unique_ptr<grpc::Service> MakeWorkerService(Core& core, OpenStreams& streams);
+
+}  // namespace tilesmith
