@@ -98,8 +98,13 @@ class Client::Channel {
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetMaxReceiveMessageSize(kMaxResponseBytes);
+    // No resolver gets to say where "localhost" is.
+    std::string literal = address_;
+    if (std::string_view port = address_; absl::ConsumePrefix(&port, "localhost:")) {
+      literal = absl::StrCat("127.0.0.1:", port);
+    }
     stub_ = v1::TuningService::NewStub(
-        grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments));
+        grpc::CreateCustomChannel(literal, grpc::InsecureChannelCredentials(), arguments));
   }
 
   template <typename Request, typename Response>

@@ -90,7 +90,8 @@ void Declare(CLI::App& app, TuneCommand& command) {
   AddText(app, "--families", "A,B", command.families, "Search only these families of kernels")
       ->delimiter(',')
       ->allow_extra_args(false);
-  AddSeconds(app, "--budget", command.budget_seconds, "For each problem's search (default: 10)");
+  AddSeconds(app, "--budget", command.budget_seconds,
+             "For each problem's search (default: 10, or 600 if exhaustive)");
   AddSeconds(app, "--wait", command.wait_seconds, "How long the target may be without a worker");
   app.add_flag("--exhaustive", command.exhaustive, "Try every legal config");
   app.add_flag("--json", command.json, "Print a line of JSON for each problem");

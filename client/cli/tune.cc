@@ -21,8 +21,8 @@
 namespace tilesmith {
 namespace {
 
-// Within the server's limit, also when each is a range.
-constexpr size_t kQueriesPerCall = 256;
+// Within the server's limit.
+constexpr size_t kQueriesPerCall = 4096;
 
 absl::StatusOr<std::vector<Shape>> ShapesOf(const TuneCommand& command) {
   if ((command.operation == nullptr) == command.file.empty()) {
@@ -173,8 +173,8 @@ class Outcomes {
 // Asks for the problems that are still open, so it may be run again after a change of server.
 absl::Status AskForAll(const Client& client, const v1::TuneRequest& settings, WorkerWatch& watch,
                        Outcomes& outcomes) {
-  RETURN_IF_ERROR(watch.Introduce(client));
   while (!outcomes.complete()) {
+    RETURN_IF_ERROR(watch.Introduce(client));
     v1::TuneRequest request = settings;
     const std::vector<size_t> positions = outcomes.AddQueries(request);
     size_t ended = 0;

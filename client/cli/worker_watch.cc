@@ -11,6 +11,9 @@ namespace {
 
 // The serving command's worker gets this start, so that commands that begin together share one.
 constexpr absl::Duration kHeadStart = absl::Milliseconds(400);
+// Nobody else's worker is expected at a server that lives for one command. The wait is for cached
+// answers that are slow to come.
+constexpr absl::Duration kPatienceWhenAlone = absl::Seconds(1);
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(20);
 
 }  // namespace
@@ -23,6 +26,7 @@ WorkerWatch::WorkerWatch(const Connection& connection, std::string target, std::
       patience_(patience) {}
 
 absl::Status WorkerWatch::Introduce(const Client& client) {
+  absent_since_.reset();
   while (CanStartWorker()) {
     ASSIGN_OR_RETURN(const auto entry, Ask(client));
     if (entry.tunable()) break;
@@ -62,7 +66,7 @@ absl::Status WorkerWatch::HandleAbsence() {
     }
     return absl::OkStatus();
   }
-  if (connection_.is_serving()) {
+  if (connection_.is_serving() && absence >= kPatienceWhenAlone) {
     return absl::FailedPreconditionError(
         absl::StrCat("this machine has no ", target_,
                      " to measure on; run there, or give --server one that has such a worker"));

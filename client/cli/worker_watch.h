@@ -20,7 +20,7 @@ class WorkerWatch {
   WorkerWatch(const Connection& connection, std::string target, std::string device,
               absl::Duration patience);
 
-  // Call before Tune, which is refused for a target that never had a worker.
+  // Call before each Tune, which is refused for a target that never had a worker.
   absl::Status Introduce(const Client& client);
 
   // Call at the first miss. Unlike Check it never gives up, since cached answers may yet follow.

@@ -140,11 +140,11 @@ TEST(ShapeFileTest, HowATableIsSavedNeverChangesItsProblems) {
         if (row[i].find_first_of(",;\"\n") != std::string::npos || Between(0, 2)) {
           row[i] = "\"" + absl::StrReplaceAll(row[i], {{"\"", "\"\""}}) + "\"";
         }
-        row[i] = OneOf({"", "  "}) + row[i] + OneOf({"", " "});
+        row[i] = absl::StrCat(OneOf({"", "  "}), row[i], OneOf({"", " "}));
       }
       std::ranges::shuffle(row, std::mt19937(column_order));
       absl::StrAppend(&bytes, absl::StrJoin(row, delimiter), ending,
-                      OneOf({"", ending, delimiter + delimiter + ending}));
+                      OneOf({"", ending, absl::StrCat(delimiter, delimiter, ending)}));
     }
     RC_LOG(bytes);
     RC_ASSERT(Read(bytes) == expected);
