@@ -49,6 +49,8 @@ class GrpcServer final : public Server {
 
   absl::Status Serve(const ListenAddress& owner, std::vector<ListenAddress> others) {
     RETURN_IF_ERROR(core_.dispatcher.Load());
+    // Any task sets the timers of the jobs that were loaded.
+    core_.dispatch.Post([] {});
     EnableHealthAndReflection();
     grpc::ServerBuilder builder;
     builder.RegisterService(services_.emplace_back(MakeWorkerService(core_, streams_)).get());
