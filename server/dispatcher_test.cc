@@ -80,8 +80,9 @@ class DispatcherTest : public testing::Test {
     *registration.mutable_device() = FakeDevice();
     registration.add_families("hopper");
     auto hand = std::make_shared<Hand>();
-    hand->id =
-        dispatcher().Join(registration, [hand](v1::Lease lease) { hand->lease = lease; }).value();
+    hand->id = dispatcher()
+                   .Join(registration, [hand](const v1::Lease& lease) { hand->lease = lease; })
+                   .value();
     Ready(*hand);
     return hand;
   }

@@ -102,6 +102,7 @@ class ServerTest : public testing::Test {
     Tuning tuning(*stub_, RequestFor<v1::TuneRequest>(problems));
     EXPECT_EQ(tuning.Finish().error_message(), "");
     std::vector<Event> last;
+    last.reserve(problems.size());
     for (const auto& [index, events] : tuning.events) last.push_back(events.back());
     return last;
   }
