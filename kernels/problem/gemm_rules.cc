@@ -62,7 +62,8 @@ absl::Status CheckTypes(const Gemm& gemm, const GemmView& view) {
     return BadField("gemm.dtype", DataTypeName(gemm.dtype()),
                     " is no input type; use fp16, bf16, fp32, int8, fp8_e4m3 or fp8_e5m2");
   }
-  if (a != gemm.dtype()) return BadField("gemm.a.dtype", "it differs from gemm.dtype; leave it out");
+  if (a != gemm.dtype())
+    return BadField("gemm.a.dtype", "it differs from gemm.dtype; leave it out");
   if (b != a && !(Is16Bit(a) && b == v1::INT8) && !(IsFp8(a) && IsFp8(b))) {
     return BadField("gemm.b.dtype", DataTypeName(b), " cannot multiply ", DataTypeName(a),
                     "; use A's type, int8 with a 16-bit A, or fp8 with fp8");
@@ -71,8 +72,8 @@ absl::Status CheckTypes(const Gemm& gemm, const GemmView& view) {
     return BadField("gemm.c.dtype", DataTypeName(a), " inputs cannot give ", DataTypeName(c),
                     "; use ", DataTypeName(DefaultOutputType(a)), " or fp32");
   }
-  if (c == v1::INT32 && (gemm.alpha_beta() || gemm.activation() || view.addend || view.a_scale ||
-                         view.b_scale)) {
+  if (c == v1::INT32 &&
+      (gemm.alpha_beta() || gemm.activation() || view.addend || view.a_scale || view.b_scale)) {
     return BadField("gemm.c.dtype", "int32 takes no scales or epilogue; use fp16, bf16 or fp32");
   }
   return absl::OkStatus();
@@ -122,7 +123,8 @@ absl::Status CanonicalizeMatrix(std::string_view field, const Tensor& tensor,
     };
     const int64_t stride = tensor.batch_stride.largest();
     const bool stacked = stride >= span(tensor.rows, tensor.row_stride);
-    const bool interleaved = stride >= tensor.columns.largest() && tensor.row_stride.is_constant() &&
+    const bool interleaved = stride >= tensor.columns.largest() &&
+                             tensor.row_stride.is_constant() &&
                              tensor.row_stride.largest() >= span(tensor.batch, tensor.batch_stride);
     if (!stacked && !interleaved) {
       return BadField(absl::StrCat(field, ".batch_stride"), stride,

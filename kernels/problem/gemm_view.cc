@@ -27,12 +27,10 @@ Tensor Lay(std::string_view name, const v1::Matrix& matrix, v1::DataType default
   return tensor;
 }
 
-// Small vectors are read an element at a time, so any address of their type will do.
+// Biases, scales and group ends are aligned to 16 bytes, because cuBLASLt reads them as vectors.
 Tensor Small(std::string_view name, Role role, v1::DataType dtype, const Expr& rows,
              const Expr& columns) {
-  Tensor tensor = Tensor::Packed(name, role, dtype, 1, rows, columns);
-  tensor.alignment_bytes = ElementBytes(dtype);
-  return tensor;
+  return Tensor::Packed(name, role, dtype, 1, rows, columns);
 }
 
 std::optional<Tensor> Scales(std::string_view name, v1::Gemm::Scaling scaling, const Expr& rows,

@@ -66,8 +66,8 @@ v1::Problem Recanonicalize(const v1::Problem& problem) {
 
 absl::Status CheckSize(std::string_view field, int64_t size, int64_t least) {
   if (size >= least && size <= kMaxSize) return absl::OkStatus();
-  return BadField(field, size, size < 0 ? " is negative" : " is out of range", "; give a size from ",
-                  least, " to ", kMaxSize);
+  return BadField(field, size, size < 0 ? " is negative" : " is out of range",
+                  "; give a size from ", least, " to ", kMaxSize);
 }
 
 absl::StatusOr<v1::Problem> Canonicalize(const v1::Problem& problem) {

@@ -4,6 +4,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -60,6 +61,12 @@ std::string TargetNameOf(std::string_view model) {
   }
   const std::string lower = absl::AsciiStrToLower(absl::StripPrefix(model, "NVIDIA "));
   return absl::StrJoin(absl::StrSplit(lower, absl::ByAnyChar(" _()/"), absl::SkipEmpty()), "-");
+}
+
+int ComputeCapability(const v1::Target& target) {
+  int capability = 0;
+  return absl::SimpleAtoi(absl::StripPrefix(target.architecture(), "sm_"), &capability) ? capability
+                                                                                        : 0;
 }
 
 }  // namespace tilesmith

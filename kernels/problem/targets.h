@@ -16,4 +16,7 @@ const std::vector<v1::Target>& BuiltInTargets();
 // lower case with hyphens ("h100-pcie").
 std::string TargetNameOf(std::string_view model);
 
+// 90 for "sm_90". 0 for a target that is not CUDA's.
+int ComputeCapability(const v1::Target& target);
+
 }  // namespace tilesmith

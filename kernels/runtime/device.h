@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -34,6 +35,9 @@ struct LaunchArguments {
   Stream stream = nullptr;
 };
 
+// A vendor library's choice of algorithm, by the names of its attributes.
+using LibrarySettings = google::protobuf::Map<std::string, int32_t>;
+
 // A step of a plan, loaded on a device. Thread-safe.
 class LoadedStep {
  public:
@@ -49,6 +53,10 @@ class Recording {
   // Runs the launches in stream order, waits, and returns their time on the device.
   virtual absl::StatusOr<absl::Duration> Replay() = 0;
 };
+
+// The counters at the start of every workspace. Their size is the same for all plans, so that one
+// plan's scratch is never another's counters.
+inline constexpr int64_t kCounterBytes = 65536;
 
 // One open device. Thread-safe. RESOURCE_EXHAUSTED means lack of memory. DATA_LOSS means that a
 // kernel faulted, after which the process cannot use the device again.
@@ -69,6 +77,10 @@ class Device {
   // `binary` is the one that the step names, or null for a library call.
   virtual absl::StatusOr<std::unique_ptr<LoadedStep>> Load(const v1::Step& step,
                                                            const v1::Binary* binary) = 0;
+
+  // For a step that calls a library: the settings that the library suggests, its default first.
+  virtual absl::StatusOr<std::vector<LibrarySettings>> Suggest(
+      const v1::Step& step, const LaunchArguments& arguments) = 0;
 
   // Records what `enqueue` puts on the stream that it is given. Whatever it uses, and `enqueue`'s
   // own captures, must outlive the recording.

@@ -1,5 +1,5 @@
-// Finds and opens this machine's devices. GPU libraries are loaded with dlopen, so all of this works
-// on a machine that has none.
+// Finds and opens this machine's devices. GPU libraries are loaded with dlopen, so all of this
+// works on a machine that has none.
 #pragma once
 
 #include <memory>

@@ -13,11 +13,12 @@
 namespace tilesmith {
 
 // A plan that is loaded on a device, which must outlive it. Thread-safe. A GEMM's operands are "a",
-// "b" and "c", then those of "addend", "a_scale", "b_scale", "a2", "b2" and "group_ends" that it has.
+// "b" and "c", then those of "addend", "a_scale", "b_scale", "a2", "b2" and "group_ends" that it
+// has.
 class Launcher {
  public:
-  // Checks the plan and its binaries' hashes, and loads them. FAILED_PRECONDITION if the plan is for
-  // another target or needs newer software; INVALID_ARGUMENT if it is malformed.
+  // Checks the plan and its binaries' hashes, and loads them. FAILED_PRECONDITION if the plan is
+  // for another target or needs newer software; INVALID_ARGUMENT if it is malformed.
   static absl::StatusOr<Launcher> Create(Device& device, const v1::Executable& executable);
 
   const v1::Plan& plan() const { return plan_; }

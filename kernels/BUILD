@@ -1,0 +1,27 @@
+load("//bazel:embed.bzl", "cc_embed")
+
+cc_embed(
+    name = "sources",
+    srcs = [
+        "//kernels/device:sources",
+        "//kernels/gemm:sources",
+    ],
+    function = "EmbeddedKernelSources",
+)
+
+cc_library(
+    name = "families",
+    srcs = ["families.cc"],
+    hdrs = ["families.h"],
+    visibility = [
+        "//bench:__subpackages__",
+        "//kernels:__subpackages__",
+        "//tuner:__subpackages__",
+    ],
+    deps = [
+        ":sources",
+        "//kernels/family",
+        "//kernels/gemm/cpu",
+        "//kernels/gemm/cublaslt",
+    ],
+)

@@ -1,0 +1,42 @@
+#include "kernels/families.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "absl/base/no_destructor.h"
+#include "kernels/gemm/cpu/family.h"
+#include "kernels/gemm/cublaslt/family.h"
+#include "kernels/sources.h"
+
+namespace tilesmith {
+
+const std::vector<const Family*>& BuiltInFamilies() {
+  static const absl::NoDestructor<std::vector<const Family*>> families({
+      &CpuGemmFamily(),
+      &CublasLtFamily(),
+  });
+  return *families;
+}
+
+const Family* FindFamily(std::string_view name) {
+  const auto found = std::ranges::find(BuiltInFamilies(), name, &Family::name);
+  return found == BuiltInFamilies().end() ? nullptr : *found;
+}
+
+SourceFiles KernelSources() {
+  const char* const root = std::getenv("TILESMITH_KERNEL_DIR");
+  SourceFiles files;
+  for (const auto& [path, text] : EmbeddedKernelSources()) {
+    files.emplace_back(path, text);
+    if (root == nullptr) continue;
+    std::ostringstream contents;
+    contents << std::ifstream(std::filesystem::path(root) / path).rdbuf();
+    files.back().second = contents.str();
+  }
+  return files;
+}
+
+}  // namespace tilesmith

@@ -1,0 +1,61 @@
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "cuda_driver",
+    srcs = [
+        "cuda_driver.cc",
+        "shared_library.cc",
+    ],
+    hdrs = [
+        "cuda_driver.h",
+        "shared_library.h",
+    ],
+    linkopts = ["-ldl"],
+    visibility = ["//visibility:private"],
+    deps = ["//proto:status"],
+)
+
+cc_library(
+    name = "runtime",
+    srcs = [
+        "arguments.cc",
+        "arguments.h",
+        "cpu_device.cc",
+        "cublaslt.cc",
+        "cublaslt.h",
+        "cuda_device.cc",
+        "cuda_device.h",
+        "cuda_kernel.cc",
+        "cuda_kernel.h",
+        "discovery.cc",
+        "launcher.cc",
+        "vendor_library.h",
+    ],
+    hdrs = [
+        "cpu_device.h",
+        "device.h",
+        "discovery.h",
+        "launcher.h",
+    ],
+    deps = [
+        ":cuda_driver",
+        "//kernels/problem",
+        "//proto:identity",
+        "//proto:plan",
+        "//proto:status",
+        "//proto:target",
+    ],
+)
+
+cc_library(
+    name = "compiler",
+    srcs = ["compiler.cc"],
+    hdrs = ["compiler.h"],
+    deps = [
+        ":cuda_driver",
+        "//proto:identity",
+        "//proto:plan",
+        "//proto:status",
+        "//proto:target",
+    ],
+)

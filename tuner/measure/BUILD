@@ -1,0 +1,102 @@
+load("//bazel:embed.bzl", "cc_embed", "cpu_kernel")
+load("//bazel:proto.bzl", "cc_proto")
+
+package(default_visibility = ["//tuner:__subpackages__"])
+
+cc_library(
+    name = "footprint",
+    srcs = ["footprint.cc"],
+    hdrs = ["footprint.h"],
+    visibility = [
+        "//server:__subpackages__",
+        "//tuner:__subpackages__",
+    ],
+    deps = ["//kernels/problem"],
+)
+
+cc_embed(
+    name = "harness_source",
+    srcs = ["harness_kernels.cc"],
+    function = "HarnessSource",
+)
+
+cpu_kernel(
+    name = "harness_cpu",
+    src = "harness_kernels.cc",
+    hdrs = ["//kernels/device:elements.h"],
+    function = "HarnessCpuKernels",
+)
+
+cc_library(
+    name = "examiner",
+    srcs = [
+        "examiner.cc",
+        "gemm_reference.cc",
+        "harness.cc",
+        "reference.cc",
+        "workload.cc",
+    ],
+    hdrs = [
+        "examiner.h",
+        "harness.h",
+        "reference.h",
+        "workload.h",
+    ],
+    deps = [
+        ":footprint",
+        ":harness_cpu",
+        ":harness_source",
+        "//kernels/runtime",
+        "//kernels/runtime:compiler",
+        "//proto:measurement",
+    ],
+)
+
+cc_proto(
+    name = "protocol",
+    deps = [
+        "//proto:measurement",
+        "//proto:plan",
+        "//proto:problem",
+    ],
+)
+
+cc_library(
+    name = "channel",
+    srcs = ["channel.cc"],
+    hdrs = ["channel.h"],
+    deps = [
+        ":protocol",
+        "//proto:status",
+    ],
+)
+
+cc_library(
+    name = "candidate_process",
+    srcs = ["candidate_process.cc"],
+    hdrs = ["candidate_process.h"],
+    visibility = [
+        "//client/cli:__pkg__",
+        "//tests:__subpackages__",
+        "//tuner:__subpackages__",
+    ],
+    deps = [
+        ":channel",
+        ":examiner",
+    ],
+)
+
+cc_library(
+    name = "measurer",
+    srcs = [
+        "child_measurer.cc",
+        "child_process.cc",
+        "child_process.h",
+    ],
+    hdrs = ["measurer.h"],
+    deps = [
+        ":channel",
+        ":examiner",
+        "//kernels/family",
+    ],
+)

@@ -1,0 +1,213 @@
+// The kernels that make inputs and check outputs. One source serves NVRTC and the CPU.
+#include "kernels/device/elements.h"
+
+namespace tilesmith::device {
+
+// The share of a loop that falls to one thread.
+struct Share {
+  i64 begin;
+  i64 end;
+  i64 step;
+};
+
+#ifdef __CUDACC__
+#define TILESMITH_KERNEL(name)                                                   \
+  extern "C" __global__ void name(name##Arguments arguments) {                   \
+    Run(arguments, {i64{blockIdx.x} * blockDim.x + threadIdx.x, arguments.count, \
+                    i64{gridDim.x} * blockDim.x});                               \
+  }
+
+void Add(double* total, double value) { atomicAdd(total, value); }
+
+// All threads of a warp call this together.
+void Add(u64* total, u64 value) {
+  for (int distance = 1; distance < 32; distance *= 2)
+    value += __shfl_xor_sync(~0U, value, distance);
+  if (threadIdx.x % 32 == 0 && value != 0) atomicAdd(total, value);
+}
+#else
+#define TILESMITH_KERNEL(name)                                                            \
+  extern "C" void name(const name##Arguments* arguments, i64 block, i64 blocks) {         \
+    Run(*arguments,                                                                       \
+        {arguments->count * block / blocks, arguments->count * (block + 1) / blocks, 1}); \
+  }
+
+template <typename Value>
+void Add(Value* total, Value value) {
+  Value old = 0;
+  Value sum = value;
+  while (!__atomic_compare_exchange(total, &old, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    sum = old + value;
+  }
+}
+#endif
+
+u64 Mix(u64 bits) {
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+  return bits ^ bits >> 31;
+}
+
+// A Tensor. Its elements are counted row by row.
+struct Matrices {
+  void* data;
+  i64 rows;
+  i64 columns;
+  i64 row_stride;
+  i64 batch_stride;
+};
+
+i64 OffsetOf(const Matrices& tensor, i64 index) {
+  if (tensor.row_stride == tensor.columns && tensor.batch_stride == tensor.rows * tensor.columns) {
+    return index;
+  }
+  const i64 row = index / tensor.columns;
+  return row / tensor.rows * tensor.batch_stride + row % tensor.rows * tensor.row_stride +
+         index % tensor.columns;
+}
+
+// Writes values spread evenly over `middle` plus or minus `radius`, or any int8, or fp8 below 2.
+struct FillArguments {
+  i64 count;
+  Matrices tensor;
+  i64 seed;
+  Type type;
+  float middle;
+  float radius;
+};
+
+void Run(const FillArguments& fill, Share share) {
+  for (i64 index = share.begin; index < share.end; index += share.step) {
+    const i64 offset = OffsetOf(fill.tensor, index);
+    const u64 bits = Mix(offset + (fill.seed << 48));
+    if (BytesOf(fill.type) > 1) {
+      const float unit = static_cast<float>(static_cast<int>(bits)) / 2147483648.0F;
+      StoreElement(fill.type, fill.tensor.data, offset, fill.middle + fill.radius * unit);
+    } else if (fill.type == kInt8) {
+      static_cast<u8*>(fill.tensor.data)[offset] = bits;
+    } else {
+      // Any sign and mantissa, and the four exponents up to that of 1.
+      static_cast<u8*>(fill.tensor.data)[offset] =
+          fill.type == kFp8E4m3 ? (bits & 0x9F) | 0x20 : (bits & 0x8F) | 0x30;
+    }
+  }
+}
+
+// Reads the elements at `offsets`.
+struct GatherArguments {
+  i64 count;
+  const void* data;
+  const i64* offsets;
+  double* values;
+  Type type;
+};
+
+void Run(const GatherArguments& gather, Share share) {
+  for (i64 index = share.begin; index < share.end; index += share.step) {
+    const i64 offset = gather.offsets[index];
+    gather.values[index] = gather.type == kInt32
+                               ? static_cast<double>(static_cast<const int*>(gather.data)[offset])
+                               : LoadElement(gather.type, gather.data, offset);
+  }
+}
+
+// One side of many dot products. With `scales`, each run of kDotRun terms has a factor.
+struct DotSide {
+  const void* data;
+  const i64* offsets;
+  const float* scales;
+  const i64* scale_offsets;
+  i64 stride;
+  i64 type;
+};
+
+constexpr int kDotRun = 128;
+
+// Adds each product's terms to `sums`, and their squares to `squares`, in fp64. It loops over runs
+// of terms.
+struct DotArguments {
+  i64 count;
+  DotSide sides[2];
+  double* sums;
+  double* squares;
+  i64 products;
+  i64 terms;
+};
+
+void Run(const DotArguments& dot, Share share) {
+  for (i64 index = share.begin; index < share.end; index += share.step) {
+    const i64 product = index % dot.products;
+    const i64 run = index / dot.products;
+    double scale = 1;
+    for (const DotSide& side : dot.sides) {
+      if (side.scales != nullptr) scale *= side.scales[side.scale_offsets[product] + run];
+    }
+    double sum = 0;
+    double squares = 0;
+#ifdef __CUDACC__
+#pragma unroll 1
+#endif
+    for (i64 k = run * kDotRun; k < Least(dot.terms, (run + 1) * kDotRun); ++k) {
+      double term = scale;
+      for (const DotSide& side : dot.sides) {
+        term *= LoadElement(static_cast<Type>(side.type), side.data,
+                            side.offsets[product] + k * side.stride);
+      }
+      sum += term;
+      squares += term * term;
+    }
+    Add(dot.sums + product, sum);
+    Add(dot.squares + product, squares);
+  }
+}
+
+// Counts the output's elements that are not finite or still hold the poison, and poisons them all.
+struct PoisonArguments {
+  i64 count;
+  Matrices tensor;
+  u64* total;
+  Type type;
+  u32 poison;
+};
+
+void Run(const PoisonArguments& scan, Share share) {
+  u64 bad = 0;
+  for (i64 index = share.begin; index < share.end; index += share.step) {
+    const i64 offset = OffsetOf(scan.tensor, index);
+    if (scan.type == kInt32) {
+      bad += static_cast<u32*>(scan.tensor.data)[offset] == scan.poison ? 1 : 0;
+    } else {
+      bad += fabsf(LoadElement(scan.type, scan.tensor.data, offset)) < 3e38F ? 0 : 1;
+    }
+    if (BytesOf(scan.type) == 4) {
+      static_cast<u32*>(scan.tensor.data)[offset] = scan.poison;
+    } else {
+      static_cast<u16*>(scan.tensor.data)[offset] = scan.poison;
+    }
+  }
+  Add(scan.total, bad);
+}
+
+// Adds a hash of every word that differs from `blank`, and of its position.
+struct ChecksumArguments {
+  i64 count;
+  const u64* words;
+  u64* total;
+  u64 blank;
+};
+
+void Run(const ChecksumArguments& checksum, Share share) {
+  u64 sum = 0;
+  for (i64 index = share.begin; index < share.end; index += share.step) {
+    sum += Mix((checksum.words[index] ^ checksum.blank) * (2 * index + 1));
+  }
+  Add(checksum.total, sum);
+}
+
+TILESMITH_KERNEL(Fill)
+TILESMITH_KERNEL(Gather)
+TILESMITH_KERNEL(Dot)
+TILESMITH_KERNEL(Poison)
+TILESMITH_KERNEL(Checksum)
+
+}  // namespace tilesmith::device

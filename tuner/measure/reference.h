@@ -1,0 +1,52 @@
+// What a problem's output should be, worked out in fp64 by code that no candidate shares.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "proto/problem.pb.h"
+#include "tuner/measure/harness.h"
+
+namespace tilesmith {
+
+// An element of a tensor as it is stored.
+struct Position {
+  int64_t batch;
+  int64_t row;
+  int64_t column;
+};
+
+// The elements of `output` to check, if each is a sum of `terms` terms: all of a small output, or
+// else one from each of many equal stretches, with the edges and the last element among them.
+std::vector<Position> SamplePositions(const Tensor& output, int64_t terms, v1::Backend backend);
+
+struct Expectation {
+  // In elements, from the output's address.
+  int64_t offset;
+  double value;
+  // The error that rounding may cause in a right kernel.
+  double bound;
+};
+
+// The most by which rounding `value` to `type` changes it.
+double RoundingBound(v1::DataType type, double value);
+
+// The error of a sum of `terms` products under the problem's types and numerics, as a multiple of
+// the root of the terms' summed squares.
+double SummationBound(const v1::Problem& problem, int64_t terms);
+
+struct ReferenceInputs {
+  // Device memory, by the operand's name.
+  absl::flat_hash_map<std::string_view, void*> operands;
+  std::vector<float> scalars;
+  std::vector<int32_t> group_ends;
+};
+
+// Takes a problem with no range. Blocks.
+absl::StatusOr<std::vector<Expectation>> GemmReference(Harness& harness, const v1::Problem& problem,
+                                                       const ReferenceInputs& inputs);
+
+}  // namespace tilesmith

@@ -1,0 +1,65 @@
+load("//bazel:embed.bzl", "cpu_kernel")
+
+package(default_visibility = [
+    "//client/cli:__pkg__",
+    "//server:__subpackages__",
+    "//tests:__subpackages__",
+    "//tuner:__subpackages__",
+])
+
+cc_library(
+    name = "tuner",
+    hdrs = ["tuner.h"],
+    deps = [
+        "//proto:job",
+        "//proto:target",
+    ],
+)
+
+cc_library(
+    name = "search",
+    srcs = [
+        "compile_queue.cc",
+        "search.cc",
+        "shortlist.cc",
+    ],
+    hdrs = [
+        "compile_queue.h",
+        "search.h",
+        "shortlist.h",
+    ],
+    deps = [
+        ":tuner",
+        "//kernels/family",
+        "//tuner/measure:measurer",
+    ],
+)
+
+cc_library(
+    name = "device_tuner",
+    srcs = ["device_tuner.cc"],
+    hdrs = ["device_tuner.h"],
+    deps = [
+        ":search",
+        "//kernels:families",
+    ],
+)
+
+cpu_kernel(
+    name = "faulty_kernel",
+    testonly = True,
+    src = "misbehave.cc",
+    hdrs = [],
+    function = "FaultyKernel",
+)
+
+cc_library(
+    name = "faulty_family",
+    testonly = True,
+    srcs = ["faulty_family.cc"],
+    hdrs = ["faulty_family.h"],
+    deps = [
+        ":faulty_kernel",
+        "//kernels:families",
+    ],
+)
