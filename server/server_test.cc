@@ -17,6 +17,7 @@
 #include "grpcpp/impl/client_unary_call.h"
 #include "grpcpp/security/credentials.h"
 #include "gtest/gtest.h"
+#include "proto/health/health.pb.h"
 #include "proto/tuning_service.grpc.pb.h"
 #include "server/addresses.h"
 #include "server/limits.h"
@@ -316,15 +317,14 @@ TEST_F(ServerTest, APortOffersTuningAndHealthButNoWork) {
   EXPECT_TRUE(
       absl::IsFailedPrecondition(Worker::Start(tuner_, {.server_address = address}).status()));
 
-  // Any message serves as the empty request, and as a holder of the reply's one field.
   grpc::ClientContext context;
-  v1::ListTargetsRequest reply;
+  grpc::health::v1::HealthCheckResponse reply;
   const grpc::internal::RpcMethod check("/grpc.health.v1.Health/Check",
                                         grpc::internal::RpcMethod::NORMAL_RPC);
   ASSERT_TRUE(grpc::internal::BlockingUnaryCall(channel.get(), check, &context,
-                                                v1::ListTargetsRequest(), &reply)
+                                                grpc::health::v1::HealthCheckRequest(), &reply)
                   .ok());
-  EXPECT_EQ(reply.SerializeAsString(), "\x08\x01");
+  EXPECT_EQ(reply.status(), grpc::health::v1::HealthCheckResponse::SERVING);
 }
 
 TEST_F(ServerTest, AWorkerWithNoServerSaysSo) {

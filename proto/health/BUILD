@@ -1,0 +1,5 @@
+load("//bazel:proto.bzl", "cc_proto")
+
+package(default_visibility = ["//server:__subpackages__"])
+
+cc_proto(name = "health")
