@@ -5,6 +5,7 @@ cc_embed(
     srcs = [
         "//kernels/device:sources",
         "//kernels/gemm:sources",
+        "//kernels/gemm/hopper:sources",
     ],
     function = "EmbeddedKernelSources",
 )
@@ -23,5 +24,6 @@ cc_library(
         "//kernels/family",
         "//kernels/gemm/cpu",
         "//kernels/gemm/cublaslt",
+        "//kernels/gemm/hopper",
     ],
 )

@@ -9,6 +9,7 @@
 #include "absl/base/no_destructor.h"
 #include "kernels/gemm/cpu/family.h"
 #include "kernels/gemm/cublaslt/family.h"
+#include "kernels/gemm/hopper/family.h"
 #include "kernels/sources.h"
 
 namespace tilesmith {
@@ -17,6 +18,7 @@ const std::vector<const Family*>& BuiltInFamilies() {
   static const absl::NoDestructor<std::vector<const Family*>> families({
       &CpuGemmFamily(),
       &CublasLtFamily(),
+      &HopperGemmFamily(),
   });
   return *families;
 }

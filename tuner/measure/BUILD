@@ -76,6 +76,7 @@ cc_library(
     srcs = ["candidate_process.cc"],
     hdrs = ["candidate_process.h"],
     visibility = [
+        "//bench:__pkg__",
         "//client/cli:__pkg__",
         "//tests:__subpackages__",
         "//tuner:__subpackages__",

@@ -1,6 +1,7 @@
 load("//bazel:embed.bzl", "cpu_kernel")
 
 package(default_visibility = [
+    "//bench:__pkg__",
     "//client/cli:__pkg__",
     "//server:__subpackages__",
     "//tests:__subpackages__",
@@ -61,5 +62,37 @@ cc_library(
     deps = [
         ":faulty_kernel",
         "//kernels:families",
+    ],
+)
+
+cc_library(
+    name = "sampled_family",
+    srcs = ["sampled_family.cc"],
+    hdrs = ["sampled_family.h"],
+    deps = ["//kernels/family"],
+)
+
+cc_library(
+    name = "kernel_cases",
+    testonly = True,
+    srcs = ["kernel_cases.cc"],
+    hdrs = ["kernel_cases.h"],
+    deps = [
+        "//kernels/problem",
+        "@conda//:protobuf",
+    ],
+)
+
+cc_test(
+    name = "kernels_gpu_test",
+    size = "large",
+    srcs = ["kernels_gpu_test.cc"],
+    tags = ["gpu"],
+    deps = [
+        ":device_tuner",
+        ":kernel_cases",
+        ":sampled_family",
+        "//tuner/measure:candidate_process",
+        "@conda//:gtest_main",
     ],
 )

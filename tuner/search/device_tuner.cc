@@ -31,12 +31,15 @@ class DeviceTuner final : public Tuner {
         // One core is left for the candidate process.
         compile_queue_(compiler_, std::max(1, UsableCores() - 1)) {
     device_.mutable_stack()->set_kernel_source(HashOf(KernelSources()));
-    for (const auto* families : {&BuiltInFamilies(), &options.extra_families}) {
-      std::ranges::copy_if(*families, std::back_inserter(families_), [&](const Family* family) {
-        return family->RunsOn(device_.target()) &&
-               (family->library().empty() ||
-                device_.stack().libraries().contains(family->library()));
-      });
+    for (const auto* families : {&options.extra_families, &BuiltInFamilies()}) {
+      for (const Family* family : *families) {
+        const bool has_library =
+            family->library().empty() || device_.stack().libraries().contains(family->library());
+        if (has_library && family->RunsOn(device_.target()) &&
+            std::ranges::count(families_, family->name(), &Family::name) == 0) {
+          families_.push_back(family);
+        }
+      }
     }
     compile_queue_.Add(HarnessProgram(device_.target().backend()));
   }

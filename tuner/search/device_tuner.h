@@ -20,7 +20,8 @@ struct DeviceTunerOptions {
   std::vector<std::string> child_command;
   // Where compiled kernels are kept between runs. It is created, private to its owner.
   std::filesystem::path binary_cache;
-  // Families to search beside the built-in ones. They must outlive the tuner.
+  // Families to search beside the built-in ones, or in place of those of the same name. They must
+  // outlive the tuner.
   std::vector<const Family*> extra_families;
 };
 

@@ -1,0 +1,28 @@
+cc_binary(
+    name = "libplans.so",
+    srcs = ["plan_library.cc"],
+    linkshared = True,
+    deps = [
+        "//client/formats",
+        "//kernels/runtime",
+    ],
+)
+
+cc_binary(
+    name = "sweep",
+    srcs = ["sweep.cc"],
+    deps = [
+        "//client/formats",
+        "//tuner/measure:candidate_process",
+        "//tuner/search:device_tuner",
+        "//tuner/search:sampled_family",
+    ],
+)
+
+filegroup(
+    name = "bundle_files",
+    srcs = glob(["*.py"]) + [
+        ":libplans.so",
+        ":sweep",
+    ],
+)

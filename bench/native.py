@@ -1,0 +1,96 @@
+"""Tilesmith's launcher and shapes reader. Import it before torch: it needs a newer C++ runtime."""
+
+import ctypes
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+_LIBRARY = ctypes.CDLL(str(Path(__file__).with_name("libplans.so")))
+_INT64 = ctypes.c_int64
+_TEXT = ctypes.c_char_p
+_POINTER = ctypes.c_void_p
+
+
+@dataclasses.dataclass
+class Operand:
+    """A batch of stored matrices. Strides count elements."""
+
+    name: str
+    dtype: str
+    transposed: bool
+    batch: int
+    rows: int
+    columns: int
+    batch_stride: int
+    row_stride: int
+    alignment_bytes: int
+
+
+@dataclasses.dataclass
+class Problem:
+    name: str
+    line: int
+    # The canonical v1.Problem, as JSON gives it.
+    fields: dict[str, Any]
+    operands: list[Operand]
+
+
+def _call(name: str, *arguments: object) -> None:
+    function = getattr(_LIBRARY, name)
+    function.restype = _TEXT
+    error = function(*arguments)
+    if error is not None:
+        raise RuntimeError(error.decode())
+
+
+def read_shapes(path: Path) -> list[Problem]:
+    problems: list[Problem] = []
+
+    def on_problem(name: bytes, line: int, text: bytes) -> None:
+        problems.append(Problem(name.decode(), line, json.loads(text), []))
+
+    def on_operand(name: bytes, dtype: bytes, transposed: int, numbers: Sequence[int]) -> None:
+        operand = Operand(name.decode(), dtype.decode(), bool(transposed), *numbers[:6])
+        problems[-1].operands.append(operand)
+
+    _call(
+        "ReadShapes",
+        bytes(path),
+        ctypes.CFUNCTYPE(None, _TEXT, ctypes.c_int, _TEXT)(on_problem),
+        ctypes.CFUNCTYPE(None, _TEXT, _TEXT, ctypes.c_int, ctypes.POINTER(_INT64))(on_operand),
+    )
+    return problems
+
+
+class Plan:
+    """A plan that is loaded on cuda:0, for launches at one size."""
+
+    def __init__(self, executable: bytes, size: int = 0) -> None:
+        self._launcher = _POINTER()
+        self._size = _INT64(size)
+        needed = _INT64()
+        _call(
+            "LoadPlan",
+            executable,
+            _INT64(len(executable)),
+            self._size,
+            ctypes.byref(self._launcher),
+            ctypes.byref(needed),
+        )
+        self.workspace_bytes = needed.value
+
+    def launch(
+        self, operands: Sequence[int], scalars: Sequence[float], workspace: int, stream: int
+    ) -> None:
+        _call(
+            "LaunchPlan",
+            self._launcher,
+            (_POINTER * len(operands))(*operands),
+            self._size,
+            (ctypes.c_float * len(scalars))(*scalars),
+            _POINTER(workspace),
+            _INT64(self.workspace_bytes),
+            _POINTER(stream),
+        )

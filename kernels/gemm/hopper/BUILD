@@ -1,0 +1,32 @@
+filegroup(
+    name = "sources",
+    srcs = glob([
+        "*.cu",
+        "*.cuh",
+    ]) + ["shape.h"],
+    visibility = ["//kernels:__pkg__"],
+)
+
+cc_library(
+    name = "hopper",
+    srcs = [
+        "choice.cc",
+        "family.cc",
+        "model.cc",
+        "plan.cc",
+        "plan.h",
+        "space.cc",
+        "space.h",
+    ],
+    hdrs = [
+        "choice.h",
+        "family.h",
+        "model.h",
+        "shape.h",
+    ],
+    visibility = [
+        "//bench:__pkg__",
+        "//kernels:__pkg__",
+    ],
+    deps = ["//kernels/gemm"],
+)

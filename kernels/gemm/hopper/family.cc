@@ -1,0 +1,111 @@
+#include "kernels/gemm/hopper/family.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/hash/hash.h"
+#include "kernels/family/parameters.h"
+#include "kernels/gemm/hopper/model.h"
+#include "kernels/gemm/hopper/plan.h"
+#include "kernels/gemm/hopper/space.h"
+#include "kernels/problem/targets.h"
+#include "proto/status.h"
+
+namespace tilesmith {
+namespace {
+
+using hopper::Choice;
+
+constexpr Parameter<Choice> kParameters[] = {
+    {"swap", &Choice::swap, 1},
+    {"tile_p", &Choice::tile_p, 256},
+    {"tile_q", &Choice::tile_q, 256},
+    {"ping_pong", &Choice::ping_pong, 1},
+    {"cluster_p", &Choice::cluster_p, 4},
+    {"cluster_q", &Choice::cluster_q, 4},
+    {"slabs", &Choice::slabs, 4},
+    {"stages", &Choice::stages, hopper::kMostStages},
+    {"cluster_k", &Choice::cluster_k, hopper::kMostClusterBlocks},
+    {"split_k", &Choice::split_k, 1024},
+    {"stream_k", &Choice::stream_k, 1},
+    {"staged", &Choice::staged, 1},
+    {"deferred", &Choice::deferred, 1},
+    {"blocks", &Choice::blocks, 2},
+    {"band", &Choice::band, 1 << 20},
+    {"prefetch", &Choice::prefetch, 1024},
+};
+
+// A config that is expected to be this much slower than the best is not offered.
+constexpr double kHopelessRatio = 1.6;
+
+// Tensor cores cannot multiply fp32 exactly, and a tensor map cannot be empty.
+bool Supports(const v1::Problem& problem) {
+  const v1::Gemm& gemm = problem.gemm();
+  if (!problem.has_gemm()) return false;
+  if (GemmView(problem).k.Is(0)) return gemm.second_k() == 0;
+  return gemm.dtype() != v1::FP32 || problem.numerics().allow_tf32();
+}
+
+uint64_t CodeOf(const hopper::Tiling& tiling) {
+  return absl::HashOf(std::bit_cast<std::array<int, sizeof(hopper::Shape) / 4>>(tiling.shape),
+                      tiling.choice.split_k > 1);
+}
+
+class HopperGemm final : public Family {
+ public:
+  std::string_view name() const override { return "hopper"; }
+  std::string_view library() const override { return "nvrtc"; }
+  bool RunsOn(const v1::Target& target) const override { return ComputeCapability(target) == 90; }
+
+  std::vector<Candidate> Enumerate(const v1::Problem& problem, const v1::Target& target,
+                                   int limit) const override {
+    if (!Supports(problem)) return {};
+    const hopper::Product product(problem, target);
+    if (product.k[0] == 0) {
+      return {{.config = ToConfig(name(), kParameters, Choice{}),
+               .predicted_us = 2 + FloorMicroseconds(problem, target)}};
+    }
+    std::vector<std::pair<double, hopper::Tiling>> ranked;
+    double best_us = std::numeric_limits<double>::infinity();
+    hopper::ForEachTiling(product, [&](const hopper::Tiling& tiling) {
+      const double us = hopper::PredictMicroseconds(product, tiling);
+      best_us = std::min(best_us, us);
+      if (us <= kHopelessRatio * best_us) ranked.emplace_back(us, tiling);
+    });
+    std::erase_if(ranked,
+                  [&](const auto& entry) { return entry.first > kHopelessRatio * best_us; });
+    const auto end = ranked.begin() + std::min<int64_t>(limit, std::ssize(ranked));
+    std::ranges::partial_sort(ranked, end, {}, [](const auto& entry) { return entry.first; });
+    std::vector<Candidate> candidates;
+    for (auto entry = ranked.begin(); entry != end; ++entry) {
+      candidates.push_back({ToConfig(name(), kParameters, entry->second.choice), entry->first,
+                            CodeOf(entry->second)});
+    }
+    return candidates;
+  }
+
+  absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,
+                               const v1::Config& config) const override {
+    ASSIGN_OR_RETURN(const Choice choice, FromConfig(kParameters, config));
+    if (Supports(problem)) {
+      const hopper::Product product(problem, target);
+      if (product.k[0] == 0 && config.parameters().empty())
+        return hopper::PlanWithoutTerms(product);
+      const std::optional<hopper::Tiling> tiling = hopper::TilingOf(product, choice);
+      if (product.k[0] > 0 && tiling) return hopper::PlanFor(product, *tiling);
+    }
+    return absl::InvalidArgumentError("the Hopper config is not legal for this problem and target");
+  }
+};
+
+}  // namespace
+
+const Family& HopperGemmFamily() {
+  static const absl::NoDestructor<HopperGemm> family;
+  return *family;
+}
+
+}  // namespace tilesmith

@@ -1,0 +1,107 @@
+// The Hopper GEMM's arguments, and the ring of stages between its producer and its consumers.
+#pragma once
+
+#include "kernels/device/hopper.cuh"
+#include "kernels/gemm/quad.cuh"
+
+struct Maps {
+  // P and Q, then those of the second product.
+  TensorMap inputs[kShape.second_product ? 4 : 2];
+  TensorMap output;
+};
+
+struct Schedule {
+  const int* group_ends;
+  Quad* pieces;
+  u32* counters;
+  // These three count a cluster's tiles as one.
+  u32 tiles_p;
+  u32 tiles_q;
+  u32 tiles;
+  // Tiles are walked in bands that are this many tiles high, for reuse in L2.
+  u32 band;
+  // A step is a stage's worth of k.
+  u32 steps;
+  u32 first_product_steps;
+  // The parts that each tile's k is cut into.
+  u32 splits;
+  u32 stages;
+  // Steps to fetch into L2 while the previous kernel ends.
+  u32 prefetch;
+  u32 groups;
+  u32 scales_per_row;
+  // A bit for each input that has a matrix per batch or group.
+  u32 batched;
+};
+
+// One block's share of one tile. No steps means that there is no more work.
+struct Work {
+  int p;
+  int q;
+  // The output's matrix.
+  int batch;
+  int first_step;
+  int steps;
+  // Grouped: the group's last row, plus one.
+  int m_end;
+  // Stream-K: the tile's number among the shared ones, the first cluster on it, and how many are.
+  int shared_tile;
+  int first_cluster;
+  int pieces;
+};
+
+struct Control {
+  u64 full[kMostStages];
+  u64 empty[kMostStages];
+  u64 inbox_full;
+  // Written with a work's first stage, and valid until that stage is released.
+  Work work[kMostStages];
+  // Ping-pong: where each consumer goes on.
+  u32 positions[2];
+};
+static_assert(sizeof(Control) <= kControlBytes);
+
+extern __shared__ __align__(1024) char shared[];
+
+TILESMITH_INLINE Control& TheControl() { return *reinterpret_cast<Control*>(shared); }
+
+// A place in the ring.
+struct Cursor {
+  TILESMITH_INLINE u32 Full() const { return SharedAddress(shared) + 8 * stage; }
+  TILESMITH_INLINE u32 Empty() const { return Full() + 8 * kMostStages; }
+  TILESMITH_INLINE u32 Data() const {
+    return SharedAddress(shared) + kShape.RingOffset() + stage * kShape.StageBytes();
+  }
+  TILESMITH_INLINE void Advance(u32 stages) {
+    if (++stage == stages) {
+      stage = 0;
+      parity ^= 1;
+    }
+  }
+
+  u32 stage = 0;
+  u32 parity = 0;
+};
+
+constexpr bool kClustered = kShape.Multicast() > 1 || kShape.sharing == kInCluster;
+// Until every block of the cluster has finished its products, none may exit or reuse its ring.
+constexpr bool kSyncsAfterProducts = kShape.Multicast() > 1 || kShape.InboxIsRing();
+
+// Ranks count along p, then along q, then through the splits.
+struct Place {
+  TILESMITH_INLINE Place() {
+    const u32 rank = kClustered ? ClusterRank() : 0;
+    peer = rank % kShape.Multicast();
+    split = kShape.sharing == kInCluster ? rank / kShape.Multicast() : 0;
+  }
+  TILESMITH_INLINE u32 AlongP() const { return peer % kShape.cluster_p; }
+  TILESMITH_INLINE u32 AlongQ() const { return peer / kShape.cluster_p; }
+  TILESMITH_INLINE u32 FirstPeer() const { return split * kShape.Multicast(); }
+
+  // Among the blocks that share loads.
+  u32 peer;
+  u32 split;
+};
+
+TILESMITH_INLINE u32 UnitIndex() { return kClustered ? ClusterIndex() : blockIdx.x; }
+TILESMITH_INLINE u32 UnitCount() { return kClustered ? ClusterCount() : gridDim.x; }

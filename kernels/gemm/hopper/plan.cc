@@ -1,0 +1,159 @@
+#include "kernels/gemm/hopper/plan.h"
+
+#include <bit>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "kernels/gemm/output.h"
+
+namespace tilesmith::hopper {
+namespace {
+
+std::string_view PtxType(v1::DataType type) {
+  if (type == v1::FP16) return "f16";
+  if (type == v1::FP32) return "tf32";
+  if (type == v1::INT8) return "s8";
+  return absl::StripPrefix(DataTypeName(type), "fp8_");
+}
+
+// An instruction names each of its accumulators, so no template can write it for every width.
+std::string WgmmaSource(const Shape& shape, v1::DataType p_type, v1::DataType q_type) {
+  const bool integer = p_type == v1::INT8;
+  const int count = shape.tile_q / 2;
+  std::vector<std::string> names;
+  std::vector<std::string> constraints;
+  for (int i = 0; i < count; ++i) {
+    names.push_back(absl::StrCat("%", i));
+    constraints.push_back(absl::StrFormat("\"+%s\"(d[%d])", integer ? "r" : "f", i));
+  }
+  std::string options = integer ? "" : ", 1, 1";
+  if (shape.element_bytes == 2) {
+    absl::StrAppendFormat(&options, ", %d, %d", 1 - shape.p_k_major, 1 - shape.q_k_major);
+  }
+  return absl::StrFormat(
+      "TILESMITH_INLINE void Wgmma(Sum* d, u64 p, u64 q, int accumulate) {\n"
+      "  asm volatile(\"{ .reg .pred add; setp.ne.b32 add, %%%d, 0;"
+      " wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {%s}, %%%d, %%%d, add%s; }\"\n"
+      "      : %s : \"l\"(p), \"l\"(q), \"r\"(accumulate));\n"
+      "}\n",
+      count + 2, shape.tile_q, 32 / shape.element_bytes, integer ? "s32" : "f32", PtxType(p_type),
+      PtxType(q_type), absl::StrJoin(names, ", "), count, count + 1, options,
+      absl::StrJoin(constraints, ", "));
+}
+
+Program ProgramFor(const Shape& shape, const GemmOutput& output, const GemmInput& p,
+                   const GemmInput& q) {
+  const auto members = std::bit_cast<std::array<int, sizeof(Shape) / sizeof(int)>>(shape);
+  return {.source = absl::StrCat(output.Definitions(),
+                                 "#include \"kernels/gemm/hopper/shape.h\"\n"
+                                 "using namespace tilesmith::hopper;\n"
+                                 "constexpr Shape kShape = {",
+                                 absl::StrJoin(members, ", "), "};\n",
+                                 WgmmaSource(shape, p.tensor.dtype, q.tensor.dtype),
+                                 "#include \"kernels/gemm/hopper/kernel.cu\"\n")};
+}
+
+bool IsBatched(const Tensor& tensor) { return !tensor.batch.Is(1) && !tensor.batch_stride.Is(0); }
+
+// A box is `columns` of each of `rows` stored rows, and is swizzled over its width.
+v1::TensorMap MapOf(const Tensor& tensor, const v1::Address& address, int columns, int rows) {
+  const int element = ElementBytes(tensor.dtype);
+  v1::TensorMap map;
+  *map.mutable_address() = address;
+  map.set_element_bytes(element);
+  for (const Expr& extent : {tensor.columns, tensor.rows, IsBatched(tensor) ? tensor.batch : 1}) {
+    *map.add_extents() = extent.ToProto();
+  }
+  // The stride of an axis of length 1 is never used, but must be aligned too.
+  const Expr row_bytes = RoundUp(tensor.row_stride * element, 16);
+  *map.add_strides_bytes() = row_bytes.ToProto();
+  *map.add_strides_bytes() =
+      (IsBatched(tensor) ? tensor.batch_stride * element : row_bytes).ToProto();
+  for (const int side : {columns, rows, 1}) map.add_box(side);
+  map.set_swizzle_bytes(columns * element);
+  map.set_round_to_tf32(tensor.dtype == v1::FP32);
+  return map;
+}
+
+v1::TensorMap InputMap(const GemmInput& input, const Shape& shape, bool is_p) {
+  const int tile = is_p ? shape.tile_p : shape.tile_q;
+  const int sharers = is_p ? shape.cluster_q : shape.cluster_p;
+  if (input.k_major) return MapOf(input.tensor, input.address, shape.SlabK(), tile / sharers);
+  return MapOf(input.tensor, input.address, Shape::ChunkOf(tile), shape.SlabK() / sharers);
+}
+
+v1::TensorMap OutputMap(const GemmOutput& output, const Shape& shape) {
+  const int chunk = Shape::ChunkOf(shape.tile_q);
+  return MapOf(output.tensor(), output.address(), output.q_contiguous() ? chunk : 16,
+               output.q_contiguous() ? 16 : chunk);
+}
+
+}  // namespace
+
+Recipe PlanFor(const Product& product, const Tiling& tiling) {
+  const GemmView& view = product.view;
+  const Choice& choice = tiling.choice;
+  const Shape& shape = tiling.shape;
+  const bool swap = choice.swap != 0;
+  const int groups = product.problem.gemm().groups();
+  PlanBuilder plan(product.problem, product.target);
+  std::vector<GemmInput> inputs = PrepareInputs(plan, product.target, view);
+  for (size_t i = 0; swap && i < inputs.size(); i += 2) std::swap(inputs[i], inputs[i + 1]);
+  const GemmOutput result(product.problem, plan, swap);
+  const GemmOutput output = choice.split_k > 1 ? result.Partials(plan, choice.split_k) : result;
+
+  // Each group but the last may end in a tile that it does not fill.
+  const auto count = [&](bool is_m, int tile) {
+    return CeilDiv(is_m ? view.m : view.n, tile) + (is_m ? std::max(groups - 1, 0) : 0);
+  };
+  const Expr tiles_p = count(!swap, choice.tile_p * choice.cluster_p);
+  const Expr tiles_q = count(swap, choice.tile_q * choice.cluster_q);
+  const Expr tiles = tiles_p * tiles_q * view.batch;
+  const int step_k = shape.SlabK() * shape.slabs;
+  const Expr first_steps = CeilDiv(view.k, step_k);
+  const Expr steps = first_steps + CeilDiv(product.k[1], step_k);
+  Expr units = tiling.resident * choice.blocks;
+  if (shape.sharing == kInCluster) units = tiles;
+  if (shape.sharing == kAlone) units = Min(units, tiles * choice.split_k);
+
+  KernelBuilder kernel = plan.AddKernel(ProgramFor(shape, output, inputs[0], inputs[1]), "Gemm",
+                                        units * tiling.cluster, shape.Threads());
+  kernel.launch().set_cluster(tiling.cluster > 1 ? tiling.cluster : 0);
+  kernel.launch().set_shared_memory_bytes(tiling.shared_bytes);
+  kernel.launch().set_dependent_launch(true);
+  int batched = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    kernel.Map(InputMap(inputs[i], shape, i % 2 == 0));
+    batched |= (IsBatched(inputs[i].tensor) ? 1 : 0) << i;
+  }
+  // A kernel that stores by other means never reads this map.
+  kernel.Map(shape.store == kBoxes ? OutputMap(output, shape) : InputMap(inputs[0], shape, true));
+  output.AppendOutput(kernel);
+  kernel.Pointer(plan.Operand("group_ends"));
+  if (shape.sharing == kStreamK) {
+    const int piece_bytes = tiling.cluster * 128 * shape.Team() * shape.Accumulators() * 4;
+    kernel.Pointer(plan.Scratch(units * 2 * piece_bytes)).Pointer(plan.Counters());
+  } else {
+    kernel.Pointer({}).Pointer({});
+  }
+  kernel.Int32(tiles_p).Int32(tiles_q).Int32(tiles).Int32(Min(tiles_p, choice.band));
+  kernel.Int32(steps).Int32(first_steps).Int32(int64_t{choice.cluster_k} * choice.split_k);
+  kernel.Int32(choice.stages).Int32(choice.prefetch).Int32(groups);
+  kernel.Int32(CeilDiv(view.k, kScaleBlock)).Int32(batched);
+  if (choice.split_k > 1) AddReduction(plan, product.target, output, choice.split_k, result);
+
+  const int64_t step_flops =
+      int64_t{2} * 64 * shape.Team() * shape.Repeats() * shape.tile_q * shape.Multicast() * step_k;
+  return std::move(plan).Finish((tiles * steps * step_flops).typical());
+}
+
+Recipe PlanWithoutTerms(const Product& product) {
+  PlanBuilder plan(product.problem, product.target);
+  const GemmOutput output(product.problem, plan, /*swap=*/false);
+  AddReduction(plan, product.target, output.Partials(plan, 0), 0, output);
+  return std::move(plan).Finish(0);
+}
+
+}  // namespace tilesmith::hopper

@@ -1,0 +1,14 @@
+// Writes the plan of a Hopper config.
+#pragma once
+
+#include "kernels/family/family.h"
+#include "kernels/gemm/hopper/choice.h"
+
+namespace tilesmith::hopper {
+
+Recipe PlanFor(const Product& product, const Tiling& tiling);
+
+// For a product with no terms: only the epilogue is left.
+Recipe PlanWithoutTerms(const Product& product);
+
+}  // namespace tilesmith::hopper

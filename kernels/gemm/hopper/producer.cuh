@@ -1,0 +1,224 @@
+// The thread that walks a block's tiles and fills the ring.
+#pragma once
+
+#include "kernels/gemm/hopper/pipeline.cuh"
+
+// Deals tiles out to clusters, round robin. No block ever waits for another cluster.
+class Walk {
+ public:
+  TILESMITH_INLINE Walk(const Schedule& schedule, int m) : schedule_(schedule), m_(m) {
+    end_ = kShape.sharing == kAlone ? schedule.tiles * schedule.splits : schedule.tiles;
+    if constexpr (kShape.sharing == kStreamK) {
+      const u32 left_over = schedule.tiles % UnitCount();
+      const u32 total = left_over * schedule.steps;
+      end_ -= left_over;
+      // Pieces are kept long enough to be worth their trip through memory.
+      share_ = max((total + UnitCount() - 1) / UnitCount(), (schedule.steps + 3) / 4);
+      position_ = min(UnitIndex() * share_, total);
+      position_end_ = min(position_ + share_, total);
+    }
+  }
+
+  // The matrix of the inputs that the last work reads.
+  TILESMITH_INLINE int input_batch() const { return input_batch_; }
+  // Its place among the clusters' tiles.
+  TILESMITH_INLINE u32 tile_p() const { return tile_p_; }
+  TILESMITH_INLINE u32 tile_q() const { return tile_q_; }
+
+  TILESMITH_INLINE Work Next(const Place& place) {
+    Work work = {};
+    u32 tile = next_;
+    u32 split = place.split;
+    if (kShape.sharing == kStreamK && position_ < position_end_) {
+      // Shared tiles come first, so that adding their pieces hides under other tiles' loads.
+      work.shared_tile = position_ / schedule_.steps;
+      const u32 start = work.shared_tile * schedule_.steps;
+      work.first_step = position_ - start;
+      work.steps = min(position_end_, start + schedule_.steps) - position_;
+      work.first_cluster = start / share_;
+      work.pieces = (start + schedule_.steps - 1) / share_ - work.first_cluster + 1;
+      position_ += work.steps;
+      tile = end_ + work.shared_tile;
+    } else {
+      if (!kShape.grouped && next_ >= end_) return work;
+      next_ += UnitCount();
+      work.steps = schedule_.steps;
+      if (kShape.sharing != kStreamK && !kShape.grouped && schedule_.splits > 1) {
+        if constexpr (kShape.sharing == kAlone) {
+          split = tile / schedule_.tiles;
+          tile -= split * schedule_.tiles;
+        }
+        const u32 least = schedule_.steps / schedule_.splits;
+        const u32 longer = schedule_.steps - least * schedule_.splits;
+        work.first_step = split * least + min(split, longer);
+        work.steps = least + (split < longer);
+      }
+    }
+    if constexpr (kShape.grouped) {
+      LocateInGroups(tile, work);
+    } else {
+      Locate(tile);
+      work.p = (tile_p_ * kShape.cluster_p + place.AlongP()) * kShape.tile_p;
+      work.q = (tile_q_ * kShape.cluster_q + place.AlongQ()) * kShape.tile_q;
+      work.batch =
+          kShape.sharing == kAlone ? input_batch_ * schedule_.splits + split : input_batch_;
+    }
+    return work;
+  }
+
+ private:
+  TILESMITH_INLINE void Locate(u32 tile) {
+    const u32 matrix_tiles = schedule_.tiles_p * schedule_.tiles_q;
+    input_batch_ = tile < matrix_tiles ? 0 : tile / matrix_tiles;
+    tile -= input_batch_ * matrix_tiles;
+    const u32 band = tile / (schedule_.band * schedule_.tiles_q);
+    tile -= band * schedule_.band * schedule_.tiles_q;
+    const u32 height = min(schedule_.band, schedule_.tiles_p - band * schedule_.band);
+    const u32 across = tile / height;
+    tile_p_ = band * schedule_.band + tile - across * height;
+    // Every other band runs backwards, and so starts with what is still in L2.
+    tile_q_ = band % 2 == 0 ? across : schedule_.tiles_q - 1 - across;
+  }
+
+  // Tiles rise, so the search for their group goes on from the last one.
+  TILESMITH_INLINE void LocateInGroups(u32 tile, Work& work) {
+    constexpr int kTileM = kShape.swap ? kShape.tile_q : kShape.tile_p;
+    constexpr int kTileN = kShape.swap ? kShape.tile_p : kShape.tile_q;
+    const u32 across = kShape.swap ? schedule_.tiles_p : schedule_.tiles_q;
+    while (tile >= tiles_before_ + down_ * across) {
+      if (next_group_ == schedule_.groups) {
+        work.steps = 0;
+        return;
+      }
+      tiles_before_ += down_ * across;
+      m_begin_ = m_end_;
+      m_end_ = min(max(schedule_.group_ends[next_group_++], m_begin_), m_);
+      down_ = (m_end_ - m_begin_ + kTileM - 1) / kTileM;
+    }
+    input_batch_ = next_group_ - 1;
+    const int row = m_begin_ + (tile - tiles_before_) % down_ * kTileM;
+    const int column = (tile - tiles_before_) / down_ * kTileN;
+    work.p = kShape.swap ? column : row;
+    work.q = kShape.swap ? row : column;
+    work.m_end = m_end_;
+  }
+
+  const Schedule& schedule_;
+  const int m_;
+  u32 next_ = UnitIndex();
+  u32 end_;
+  int input_batch_ = 0;
+  u32 tile_p_ = 0;
+  u32 tile_q_ = 0;
+  // Stream-K: this cluster's stretch of the shared tiles' steps.
+  u32 share_ = 0;
+  u32 position_ = 0;
+  u32 position_end_ = 0;
+  // Grouped: the current group.
+  u32 next_group_ = 0;
+  u32 tiles_before_ = 0;
+  u32 down_ = 0;
+  int m_begin_ = 0;
+  int m_end_ = 0;
+};
+
+// Calls `copy(offset, x, y)` for each box of this block's share of one slab of an operand. `share`
+// says which of kSharers blocks this is.
+template <int kTile, bool kKMajor, int kSharers, typename Copy>
+TILESMITH_INLINE void ForEachBox(int line, int k, u32 share, Copy copy) {
+  if constexpr (kKMajor) {
+    constexpr int kLines = kTile / kSharers;
+    copy(share * kLines * kSlabBytes, k, line + share * kLines);
+  } else {
+    constexpr int kChunk = Shape::ChunkOf(kTile);
+    constexpr int kDepth = kShape.SlabK() / kSharers;
+#pragma unroll
+    for (int first = 0; first < kTile; first += kChunk) {
+      copy(first * kSlabBytes + share * kDepth * kChunk * 2, line + first, k + share * kDepth);
+    }
+  }
+}
+
+// Loads one step of P (kSide 0) or Q (1) into the cursor's stage, or only into L2.
+template <int kSide, bool kOnlyToL2>
+TILESMITH_INLINE void Fetch(const Maps& maps, const Schedule& schedule, const Place& place,
+                            const Work& work, int batch, u32 step, const Cursor& cursor) {
+  constexpr int kSharers = kSide == 0 ? kShape.cluster_q : kShape.cluster_p;
+  int input = kSide;
+  if (kShape.second_product && step >= schedule.first_product_steps) {
+    step -= schedule.first_product_steps;
+    input += 2;
+  }
+  const TensorMap& map = maps.inputs[input];
+  const int z = schedule.batched >> input & 1 ? batch : 0;
+  // The blocks with this one's p, or with its q.
+  constexpr u32 kAlongP = (1 << kShape.cluster_p) - 1;
+  constexpr u32 kAlongQ = ((1 << kShape.Multicast()) - 1) / kAlongP;
+  const u16 ranks =
+      (kSide == 0 ? kAlongQ << place.AlongP() : kAlongP << place.AlongQ() * kShape.cluster_p)
+      << place.FirstPeer();
+#pragma unroll
+  for (int slab = 0; slab < kShape.slabs; ++slab) {
+    const u32 data = cursor.Data() + slab * kShape.SlabBytes() + kSide * kShape.tile_p * kSlabBytes;
+    ForEachBox<kSide == 0 ? kShape.tile_p : kShape.tile_q,
+               kSide == 0 ? kShape.p_k_major : kShape.q_k_major, kSharers>(
+        kSide == 0 ? work.p : work.q, (step * kShape.slabs + slab) * kShape.SlabK(),
+        kSide == 0 ? place.AlongQ() : place.AlongP(), [&](u32 offset, int x, int y) {
+          if constexpr (kOnlyToL2) {
+            PrefetchBox(map, x, y, z);
+          } else if constexpr (kSharers > 1) {
+            MulticastBox(data + offset, cursor.Full(), map, x, y, z, ranks);
+          } else {
+            LoadBox(data + offset, cursor.Full(), map, x, y, z);
+          }
+        });
+  }
+}
+
+// Keeps memory busy while the previous kernel drains. Clusters with an operand's tile in common
+// take its steps in turn.
+template <int kSide>
+TILESMITH_INLINE void Prefetch(const Maps& maps, const Schedule& schedule, const Place& place,
+                               const Walk& walk, const Work& work) {
+  const u32 turns = kSide == 0 ? min(schedule.tiles_q, (UnitCount() - 1) / schedule.band + 1)
+                               : min(schedule.tiles_p, schedule.band);
+  const u32 end = min(schedule.prefetch, work.steps);
+#pragma unroll 1
+  for (u32 step = (kSide == 0 ? walk.tile_q() : walk.tile_p()) % turns; step < end; step += turns) {
+    Fetch<kSide, true>(maps, schedule, place, work, walk.input_batch(), work.first_step + step, {});
+  }
+}
+
+TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m) {
+  const Place place;
+  Walk walk(schedule, m);
+  Cursor cursor;
+  // The groups' ends are an input like any other.
+  if constexpr (kShape.grouped) WaitForPredecessor();
+#pragma unroll 1
+  for (bool first = true;; first = false) {
+    const Work work = walk.Next(place);
+    if (!kShape.grouped && first) {
+      if (schedule.prefetch > 0) {
+        Prefetch<0>(maps, schedule, place, walk, work);
+        Prefetch<1>(maps, schedule, place, walk, work);
+      }
+      WaitForPredecessor();
+    }
+    // With the last loads on their way, the next kernel's prefetches queue right behind them.
+    if (work.steps == 0) AdmitSuccessor();
+    if (kShape.sharing == kInCluster && !first) return;
+    Await(cursor.Empty(), cursor.parity ^ 1);
+    TheControl().work[cursor.stage] = work;
+    if (work.steps == 0) return Arrive(cursor.Full());
+#pragma unroll 1
+    for (u32 step = work.first_step;;) {
+      ArriveExpecting(cursor.Full(), kShape.StageBytes());
+      Fetch<0, false>(maps, schedule, place, work, walk.input_batch(), step, cursor);
+      Fetch<1, false>(maps, schedule, place, work, walk.input_batch(), step, cursor);
+      cursor.Advance(schedule.stages);
+      if (++step == work.first_step + work.steps) break;
+      Await(cursor.Empty(), cursor.parity ^ 1);
+    }
+  }
+}

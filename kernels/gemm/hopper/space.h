@@ -1,0 +1,13 @@
+// The configs that are worth a thought for a problem.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "kernels/gemm/hopper/choice.h"
+
+namespace tilesmith::hopper {
+
+// Visits legal configs, leaving out those that another plainly beats: a tile that is wider than its
+// count needs, a split of a product that already fills the device, and so on.
+void ForEachTiling(const Product& product, absl::FunctionRef<void(const Tiling&)> visit);
+
+}  // namespace tilesmith::hopper

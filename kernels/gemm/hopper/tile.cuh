@@ -1,0 +1,253 @@
+// A warp's part of a tile's sums, and the ways from there to the output.
+#pragma once
+
+#include "kernels/gemm/hopper/pipeline.cuh"
+
+constexpr int kRepeats = kShape.Repeats();
+constexpr int kColumnGroups = kShape.tile_q / 8;
+
+// Fragment (repeat, group) holds 16 rows from Warp::Row(repeat), and 8 columns from 8 * group.
+struct Sums {
+  TILESMITH_INLINE Quad& At(int repeat, int group) { return fragments[repeat][group]; }
+
+  Quad fragments[kRepeats][kColumnGroups];
+};
+
+struct Warp {
+  // Among the warps that work on one tile.
+  TILESMITH_INLINE u32 InTeam() const { return index % (4 * kShape.Team()); }
+  TILESMITH_INLINE int Row(int repeat) const {
+    return (InTeam() / 4 * kRepeats + repeat) * 64 + index % 4 * 16;
+  }
+  TILESMITH_INLINE bool HasRows() const { return kShape.tile_p >= 64 || Row(0) < kShape.tile_p; }
+
+  u32 index;
+  u32 lane;
+};
+
+// Where a tile's valid rows and columns end.
+struct Ends {
+  TILESMITH_INLINE Ends(const Output& output, const Work& work)
+      : p(kShape.grouped && !kShape.swap ? work.m_end : output.p_size),
+        q(kShape.grouped && kShape.swap ? work.m_end : output.q_size) {
+    if (kShape.tile_p < 64) p = min(p, work.p + kShape.tile_p);
+  }
+
+  int p;
+  int q;
+};
+
+TILESMITH_INLINE void StoreDirectly(const Output& output, const Work& work, u32 lane, int row,
+                                    int group, const Quad& fragment) {
+  const Ends ends(output, work);
+  StoreFragment<kShape.store == kPairs>(output, work.batch, work.p + row + lane / 4,
+                                        work.q + 8 * group + lane % 4 * 2, ends.p, ends.q,
+                                        fragment);
+}
+
+// The blocks of a cluster divide the tile's fragments. Each sends every owner its sums, and adds up
+// its own fragments in the order of the splits.
+class ClusterSum {
+ public:
+  TILESMITH_INLINE ClusterSum(u32 splits, const Place& place)
+      : splits_(splits),
+        each_((kShape.Fragments() + splits - 1) / splits),
+        reciprocal_((1 << 20) / each_ + 1),
+        first_(min(place.split * each_, kShape.Fragments())),
+        owned_(min(each_, kShape.Fragments() - first_)),
+        place_(place) {}
+
+  // One thread calls this, once.
+  TILESMITH_INLINE void Expect() const { ArriveExpecting(Barrier(), owned_ * splits_ * 512); }
+
+  TILESMITH_INLINE void Send(Sums& sums, const Warp& warp) const {
+#pragma unroll
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+#pragma unroll
+      for (int group = 0; group < kColumnGroups; ++group) {
+        const u32 fragment = warp.Row(repeat) / 16 * kColumnGroups + group;
+        const u32 owner = fragment * reciprocal_ >> 20;
+        const u32 slot = place_.split * each_ + fragment - owner * each_;
+        SendToBlock(SharedAddress(Inbox()) + 16 * (32 * slot + warp.lane), Barrier(),
+                    owner * kShape.Multicast() + place_.peer,
+                    BitCast<uint4>(sums.At(repeat, group)));
+      }
+    }
+  }
+
+  TILESMITH_INLINE void Store(const Output& output, const Work& work, const Warp& warp) const {
+    Await(Barrier(), 0);
+#pragma unroll 2
+    for (u32 own = warp.index; own < owned_; own += 4 * kShape.consumers) {
+      Quad parts[kMostClusterBlocks / kShape.Multicast()] = {};
+      Quad total = {};
+#pragma unroll
+      for (u32 split = 0; split < kMostClusterBlocks / kShape.Multicast(); ++split) {
+        if (split < splits_) parts[split] = Inbox()[32 * (split * each_ + own) + warp.lane];
+      }
+#pragma unroll
+      for (const Quad& part : parts) total += part;
+      const u32 fragment = first_ + own;
+      StoreDirectly(output, work, warp.lane, fragment / kColumnGroups * 16,
+                    fragment % kColumnGroups, total);
+    }
+  }
+
+ private:
+  static TILESMITH_INLINE u32 Barrier() { return SharedAddress(&TheControl().inbox_full); }
+  static TILESMITH_INLINE const Quad* Inbox() {
+    return reinterpret_cast<const Quad*>(shared + kControlBytes);
+  }
+
+  u32 splits_;
+  u32 each_;
+  u32 reciprocal_;
+  u32 first_;
+  u32 owned_;
+  Place place_;
+};
+
+// Leaves this warp's piece of a stream-K tile in scratch. The last warp to do so gets the sum of
+// all pieces, in their order, and true.
+TILESMITH_INLINE bool JoinPieces(Sums& sums, const Schedule& schedule, const Work& work,
+                                 const Place& place, const Warp& warp) {
+  constexpr int kWarps = kShape.Multicast() * 4 * kShape.Team();
+  constexpr int kFragments = kRepeats * kColumnGroups;
+  const u32 within = place.peer * 4 * kShape.Team() + warp.InTeam();
+  // Clusters and shared tiles rise together, so their sum numbers the pieces.
+  const auto piece = [&](u32 cluster) {
+    return reinterpret_cast<uint4*>(schedule.pieces) +
+           ((cluster + work.shared_tile) * kWarps + within) * (kFragments * 32) + warp.lane;
+  };
+  Quad* const fragments = &sums.At(0, 0);
+  uint4* const mine = piece(UnitIndex());
+#pragma unroll
+  for (int i = 0; i < kFragments; ++i) __stcg(mine + 32 * i, BitCast<uint4>(fragments[i]));
+  __syncwarp();
+  u32 earlier = 0;
+  if (warp.lane == 0) {
+    // The last arrival wraps the counter back to zero.
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(schedule.counters + work.shared_tile * kWarps + within), "r"(work.pieces - 1)
+                 : "memory");
+  }
+  if (Uniform(earlier) != work.pieces - 1) return false;
+  __syncwarp();
+  // Two pieces give the same sum in either order, so this warp's own need not be read back.
+  const bool keeps_own = work.pieces == 2;
+  if (!keeps_own) sums = {};
+#pragma unroll 1
+  for (u32 cluster = work.first_cluster; cluster < work.first_cluster + work.pieces; ++cluster) {
+    if (keeps_own && cluster == UnitIndex()) continue;
+    const uint4* const other = piece(cluster);
+#pragma unroll
+    for (int i = 0; i < kFragments; ++i) fragments[i] += BitCast<Quad>(__ldcg(other + 32 * i));
+  }
+  return true;
+}
+
+// Holds a finished tile as 16-bit pairs, and stores it through shared memory a round at a time.
+// Each warp has its own buffers, so warps never wait for each other.
+class StagedTile {
+ public:
+  TILESMITH_INLINE bool HasRounds() const { return round_ < kRounds; }
+
+  TILESMITH_INLINE void Take(Sums& sums, const Output& output, const Work& work, const Warp& warp) {
+    constexpr Epilogue epilogue = kEpilogue;
+    work_ = work;
+    round_ = 0;
+#pragma unroll
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+#pragma unroll
+      for (int pair = 0; pair < 2 * kColumnGroups; ++pair) {
+        const Sum* const two = sums.At(repeat, pair / 2).sums + pair % 2 * 2;
+        const int p = work.p + warp.Row(repeat) + warp.lane / 4 + pair % 2 * 8;
+        const int q = work.q + pair / 2 * 8 + warp.lane % 4 * 2;
+        pairs_[repeat][pair] =
+            PackPair(epilogue.type, Finish(epilogue, output, work.batch, p, q, two[0]),
+                     Finish(epilogue, output, work.batch, p, q + 1, two[1]));
+      }
+    }
+  }
+
+  TILESMITH_INLINE void StoreRound(const TensorMap& map, const Output& output, const Warp& warp) {
+    const u32 offset = kControlBytes + (2 * warp.index + buffer_) * kRoundBytes;
+    const u32 buffer = SharedAddress(shared) + offset;
+    // The elected lane is always the same, and the others have no stores to wait for.
+    if constexpr (kShape.store == kBoxes) AwaitStoreSources<1>();
+    __syncwarp();
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      if (round != round_) continue;
+#pragma unroll
+      for (int column = 0; column < kRoundColumns; column += 16) {
+        const int q = round % kRoundsAcross * kRoundColumns + column;
+        if (q >= kShape.tile_q) break;
+        const u32 lane = warp.lane;
+        const u32 place =
+            kEpilogue.q_contiguous
+                ? PlaceOf(lane % 16, column + lane / 16 * 8)
+                : Swizzle((column + lane / 16 * 8 + lane % 8) * 32 + lane / 8 % 2 * 16, 32);
+        StoreMatrices<!kEpilogue.q_contiguous>(buffer + place,
+                                               &pairs_[round / kRoundsAcross][q / 4]);
+      }
+    }
+    const int p = work_.p + warp.Row(round_ / kRoundsAcross);
+    const int first = round_ % kRoundsAcross * kRoundColumns;
+    const Ends ends(output, work_);
+    if constexpr (kShape.store == kBoxes) FenceForCopies();
+    __syncwarp();
+    const bool by_boxes = kShape.store == kBoxes && (!kShape.grouped || p + 16 <= ends.p);
+    if (!by_boxes) CopyRows(offset, output, p, first, ends, warp.lane);
+    if (kShape.store == kBoxes && ElectOne()) {
+#pragma unroll
+      for (int column = 0; column < kRoundColumns; column += kBox) {
+        if (!by_boxes || first + column >= kShape.tile_q) break;
+        const int q = work_.q + first + column;
+        StoreBox(buffer + column * 32, map, kEpilogue.q_contiguous ? q : p,
+                 kEpilogue.q_contiguous ? p : q, work_.batch);
+      }
+      CommitStores();
+    }
+    ++round_;
+    buffer_ ^= 1;
+  }
+
+ private:
+  static constexpr int kBox = Shape::ChunkOf(kShape.tile_q);
+  static constexpr int kRoundsAcross = (kShape.tile_q + kRoundColumns - 1) / kRoundColumns;
+  static constexpr u32 kRounds = kRepeats * kRoundsAcross;
+
+  // In a buffer whose rows run along q.
+  static TILESMITH_INLINE u32 PlaceOf(u32 row, u32 column) {
+    return Swizzle((column / kBox * 16 + row) * 2 * kBox + column % kBox * 2, 2 * kBox);
+  }
+
+  TILESMITH_INLINE void CopyRows(u32 offset, const Output& output, int p, int first,
+                                 const Ends& ends, u32 lane) const {
+    constexpr Epilogue epilogue = kEpilogue;
+    const int q = work_.q + first + lane;
+    const int q_end = min(ends.q, work_.q + kShape.tile_q);
+    u16* row_start = static_cast<u16*>(output.data) + OffsetOf(epilogue, output, work_.batch, p, q);
+#pragma unroll
+    for (int row = 0; row < 16; row += 4) {
+      u16 values[4][2];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        values[i / 2][i % 2] = *reinterpret_cast<const u16*>(
+            shared + offset + PlaceOf(row + i / 2, lane + i % 2 * 32));
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i, row_start += output.stride) {
+        if (p + row + i < ends.p && q < q_end) row_start[0] = values[i][0];
+        if (p + row + i < ends.p && q + 32 < q_end) row_start[32] = values[i][1];
+      }
+    }
+  }
+
+  u32 pairs_[kRepeats][2 * kColumnGroups];
+  Work work_;
+  u32 round_ = kRounds;
+  u32 buffer_ = 0;
+};

@@ -1,0 +1,77 @@
+// Verifies a sample of every GPU family's configs on every kernel case. TILESMITH_SAMPLES sets how
+// many are drawn for each.
+#include <cstdlib>
+#include <deque>
+#include <filesystem>
+
+#include "absl/strings/numbers.h"
+#include "gtest/gtest.h"
+#include "kernels/families.h"
+#include "kernels/runtime/discovery.h"
+#include "proto/identity.h"
+#include "tuner/measure/candidate_process.h"
+#include "tuner/search/device_tuner.h"
+#include "tuner/search/kernel_cases.h"
+#include "tuner/search/sampled_family.h"
+
+namespace tilesmith {
+namespace {
+
+constexpr std::string_view kChildFlag = "--candidate-process";
+
+class KernelsGpuTest : public testing::TestWithParam<KernelCase> {
+ protected:
+  static void SetUpTestSuite() {
+    if (!DescribeDevice("cuda:0").ok()) return;
+    const char* const text = std::getenv("TILESMITH_SAMPLES");
+    int samples = 6;
+    ASSERT_TRUE(text == nullptr || absl::SimpleAtoi(text, &samples));
+    DeviceTunerOptions options;
+    options.device = "cuda:0";
+    options.child_command = {std::filesystem::read_symlink("/proc/self/exe"),
+                             std::string(kChildFlag)};
+    options.binary_cache = std::filesystem::path(testing::TempDir()) / "tilesmith-test-binaries";
+    for (const Family* family : BuiltInFamilies()) {
+      options.extra_families.push_back(&families_.emplace_back(*family, 1, samples));
+    }
+    auto tuner = CreateDeviceTuner(options);
+    ASSERT_TRUE(tuner.ok()) << tuner.status();
+    tuner_ = *std::move(tuner);
+  }
+
+  static void TearDownTestSuite() { tuner_.reset(); }
+
+  static inline std::deque<SampledFamily> families_;
+  static inline std::unique_ptr<Tuner> tuner_;
+};
+
+TEST_P(KernelsGpuTest, EverySampledConfigOfOursIsRight) {
+  if (!tuner_) GTEST_SKIP() << "there is no GPU";
+  v1::Job job;
+  *job.mutable_problem() = GetParam().problem;
+  job.set_exhaustive(true);
+  const auto report = tuner_->Tune(job, [](const v1::Progress&) { return true; });
+  ASSERT_TRUE(report.ok()) << report.status();
+  EXPECT_FALSE(report->winners().empty());
+  for (const v1::Measurement& measurement : report->measurements()) {
+    // A library may refuse a size of a range that it was not asked about.
+    if (FindFamily(measurement.config().family())->is_vendor() &&
+        measurement.outcome() == v1::Measurement::LAUNCH_FAILED) {
+      continue;
+    }
+    EXPECT_EQ(measurement.outcome(), v1::Measurement::VERIFIED)
+        << ConfigName(measurement.config()) << ": " << measurement.failure();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cases, KernelsGpuTest, testing::ValuesIn(KernelCases()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace tilesmith
+
+int main(int argc, char** argv) {
+  if (argc == 3 && argv[1] == tilesmith::kChildFlag) return tilesmith::RunCandidateProcess(argv[2]);
+  testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
+}
