@@ -59,7 +59,7 @@ void AddServerChoice(CLI::App& app, ServerChoice& choice) {
 
 void AddOperation(CLI::App& tune, const OperationSyntax& operation, TuneCommand& command) {
   CLI::App& app = *tune.add_subcommand(operation.name, operation.help);
-  app.fallthrough()->footer("The options of `tune` may follow too.");
+  app.fallthrough();
   app.callback([&] { command.operation = &operation; });
   app.add_option("shape", command.shape,
                  "The sizes. One may be a range: 1..512, or 1.. with no end")

@@ -48,12 +48,14 @@ absl::StatusOr<std::vector<Shape>> ShapesOf(const TuneCommand& command) {
 absl::StatusOr<std::optional<v1::Device>> ChooseDevice(const TuneCommand& command,
                                                        const std::string& target) {
   if (target.empty() || !command.device.empty()) {
-    ASSIGN_OR_RETURN(
-        v1::Device device,
-        DescribeDevice(command.device.empty() ? ListDevices().front() : command.device));
-    if (target.empty() || target == device.target().name()) return device;
+    const std::string name = command.device.empty() ? ListDevices().front() : command.device;
+    const absl::StatusOr<v1::Device> device = DescribeDevice(name);
+    if (absl::IsNotFound(device.status())) return At(name, device.status());
+    RETURN_IF_ERROR(device.status());
+    if (target.empty() || target == device->target().name()) return *device;
     return absl::InvalidArgumentError(absl::StrCat("--target ", target, " is not the target of ",
-                                                   DeviceLabel(device), "; leave one of them out"));
+                                                   DeviceLabel(*device),
+                                                   "; leave one of them out"));
   }
   if (!command.server.address.empty()) return std::nullopt;
   for (const std::string& name : ListDevices()) {

@@ -1,0 +1,56 @@
+_PROGRAMS = [
+    "//client/cli:tilesmith",
+    "//client/examples:gemm_example",
+]
+
+cc_library(
+    name = "harness",
+    testonly = True,
+    srcs = [
+        "command_fixture.cc",
+        "process.cc",
+    ],
+    hdrs = [
+        "command_fixture.h",
+        "process.h",
+    ],
+    data = _PROGRAMS,
+    deps = [
+        "//client",
+        "//proto:tuning_service",
+        "@conda//:absl",
+        "@conda//:gtest_main",
+        "@conda//:protobuf",
+    ],
+)
+
+cc_test(
+    name = "end_to_end_test",
+    srcs = [
+        "bad_input_test.cc",
+        "faults_test.cc",
+        "library_test.cc",
+        "sharing_test.cc",
+        "tune_test.cc",
+    ],
+    deps = [
+        ":harness",
+        "//client",
+        "//kernels/runtime",
+        "//proto:identity",
+        "//tuner/search:device_tuner",
+        "//tuner/search:faulty_family",
+        "//tuner/worker",
+    ],
+)
+
+cc_test(
+    name = "gpu_end_to_end_test",
+    srcs = ["gpu_test.cc"],
+    tags = ["gpu"],
+    deps = [
+        ":harness",
+        "//kernels/runtime",
+        "//proto:identity",
+    ],
+)
