@@ -73,7 +73,7 @@ absl::Status CheckSize(std::string_view field, int64_t size, int64_t least) {
 absl::StatusOr<v1::Problem> Canonicalize(const v1::Problem& problem) {
   RETURN_IF_ERROR(CheckKnownFields("problem", problem));
   RETURN_IF_ERROR(CheckKnownFields("numerics", problem.numerics()));
-  if (problem.operation_case() == v1::Problem::OPERATION_NOT_SET) {
+  if (!problem.has_gemm()) {
     return BadField("problem", "it has no operation; set gemm");
   }
   v1::Problem canonical = problem;
