@@ -62,7 +62,8 @@ TEST_F(TuneTest, AfterARestartAFileIsAnsweredInOrderWithNothingMeasured) {
   const std::vector<v1::Answer> first = Tune("--file shapes.csv --db t.db");
   const std::string stored = Run("results --db t.db --json --measurements").out;
   // No worker can start without a place for its binaries.
-  setenv("XDG_CACHE_HOME", "/dev/null", /*replace=*/1);
+  unsetenv("XDG_CACHE_HOME");
+  unsetenv("HOME");
   const std::vector<v1::Answer> second = Tune("--file shapes.csv --db t.db");
 
   const std::vector<std::string> names = {"big", "empty", "small", "again"};
@@ -78,6 +79,8 @@ TEST_F(TuneTest, AfterARestartAFileIsAnsweredInOrderWithNothingMeasured) {
   }
   EXPECT_THAT(Results("--db t.db"), SizeIs(2));
   EXPECT_EQ(Run("results --db t.db --json --measurements").out, stored);
+  EXPECT_THAT(Run("tune gemm 9x9x9 --device cpu --db t.db").err,
+              HasSubstr("set HOME or XDG_CACHE_HOME"));
 }
 
 TEST_F(TuneTest, AZeroSizeIsValidAndCostsNothing) {

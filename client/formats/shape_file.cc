@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -61,9 +62,11 @@ absl::StatusOr<ShapeFile> ParseJsonLines(std::string_view text) {
     if (!absl::StrContains(json, "\"problem\"")) message = query.mutable_problem();
     if (const absl::Status status = google::protobuf::json::JsonStringToMessage(json, message);
         !status.ok()) {
-      return AtLine(line, Refusal(status.message().substr(0, 300),
-                                  R"(; write each problem on one line, as {"gemm": {...}} or )",
-                                  R"({"name": "...", "problem": {"gemm": {...}}})"));
+      std::string cause(status.message().substr(0, 300));
+      absl::RemoveExtraAsciiWhitespace(&cause);
+      return AtLine(line,
+                    Refusal(cause, R"(; write each problem on one line, as {"gemm": {...}} or )",
+                            R"({"name": "...", "problem": {"gemm": {...}}})"));
     }
     RETURN_IF_ERROR(Add(line, query.name(), Canonicalize(query.problem()), file));
   }
@@ -86,7 +89,8 @@ std::vector<std::string> MissingColumns(const OperationSyntax& operation, const 
 // The first row that, with one of the usual delimiters, names all of an operation's shape.
 absl::StatusOr<Header> FindHeader(std::string_view text) {
   absl::Status best_guess = Refusal(
-      "it has no header; start with a row that names the columns, such as name,dtype,m,n,k");
+      "it has no header; start with a row that names the columns, such as name,dtype,m,n,k, "
+      "or else write a JSON object on every line");
   size_t most_columns = 0;
   for (const char delimiter : {',', ';', '\t', '|'}) {
     CsvReader reader(text, delimiter);
@@ -152,6 +156,10 @@ absl::StatusOr<ShapeFile> ParseCsv(std::string_view text) {
     if (!row) break;
     ASSIGN_OR_RETURN(OptionValues values, ValuesOf(*row, columns, header.row.cells.size()));
     const std::string name = values["name"];
+    // Its sums would make a valid problem.
+    if (const std::string word = Identifier(name); word == "total" || word == "grand_total") {
+      return AtLine(row->line, Refusal("it looks like a row of totals; remove it or rename it"));
+    }
     RETURN_IF_ERROR(Add(row->line, name, BuildProblem(*header.operation, values), file));
   }
   if (file.shapes.empty()) return Refusal("it has a header but no problems; add a row");
@@ -181,7 +189,8 @@ absl::StatusOr<ShapeFile> ParseShapeFile(std::string_view bytes) {
   if (!IsText(bytes)) return Refusal("it is not UTF-8 text; save it as \"CSV UTF-8\"");
   const std::string_view text = absl::StripPrefix(bytes, "\ufeff");
   if (Trim(text).empty()) return Refusal("it is empty; give a header and a row for each problem");
-  const bool json = Trim(text).starts_with('{') || Trim(text).starts_with("[{");
+  // An array of problems is refused there too, by a message that suits it.
+  const bool json = Trim(absl::StripPrefix(Trim(text), "[")).starts_with('{');
   return json ? ParseJsonLines(text) : ParseCsv(text);
 }
 

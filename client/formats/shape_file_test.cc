@@ -77,6 +77,8 @@ TEST(ShapeFileTest, RefusalsNameTheLineAndTheCause) {
            {"m,n,k,M\n1,2,3,4\n", "line 1: two columns are named m"},
            {"m,n,k\n1,2,3\n\n1,-2,3\n", "line 4: gemm.n: -2 is negative"},
            {"name,m,n,k\n\"a\nb\",1,2,3\nc,1,2,x\n", "line 4: k: \"x\" is not a whole number"},
+           {"name,m,n,k\na,1,2,3\nTotal,1,2,3\n", "line 3: it looks like a row of totals"},
+           {"[\n  {\"gemm\": {}}\n]", "write each problem on one line"},
            {"m,n,k\n1,4,096,3\n", "line 2: it has 4 cells, but the header has 3"},
            {"m,n,k,dtype\n1,2,3\n", "line 2: it ends before the column dtype"},
            {"m,n,k\n\"1,2,3\n", "line 2: a quote is never closed"},
