@@ -1,0 +1,99 @@
+#include "kernels/gemm/portable/family.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/hash/hash.h"
+#include "kernels/family/parameters.h"
+#include "kernels/gemm/portable/model.h"
+#include "kernels/gemm/portable/plan.h"
+#include "kernels/problem/targets.h"
+#include "proto/status.h"
+
+namespace tilesmith {
+namespace {
+
+using portable::Choice;
+
+constexpr Parameter<Choice> kParameters[] = {
+    {"swap", &Choice::swap, 1},       {"tile_p", &Choice::tile_p, 256},
+    {"tile_q", &Choice::tile_q, 256}, {"warps_p", &Choice::warps_p, 8},
+    {"warps_q", &Choice::warps_q, 8}, {"step_bytes", &Choice::step_bytes, 256},
+    {"stages", &Choice::stages, 8},   {"split_k", &Choice::split_k, 256},
+};
+
+// A config that is expected to be this much slower than the best is not offered.
+constexpr double kHopelessRatio = 1.6;
+
+bool Supports(const v1::Problem& problem, const v1::Target& target) {
+  if (!problem.has_gemm()) return false;
+  const v1::Gemm& gemm = problem.gemm();
+  const int capability = ComputeCapability(target);
+  if (IsFp8(gemm.dtype()) && capability < 89) return false;
+  if (capability != 90 || !problem.numerics().batch_invariant()) return true;
+  // Families round differently, so only one may answer for all sizes. On sm_90 that is "hopper",
+  // wherever it has a kernel.
+  if (GemmView(problem).k.Is(0)) return gemm.second_k() > 0;
+  return gemm.dtype() == v1::FP32 && !problem.numerics().allow_tf32();
+}
+
+uint64_t CodeOf(const portable::Tiling& tiling) {
+  return absl::HashOf(std::bit_cast<portable::ShapeMembers>(tiling.shape),
+                      tiling.choice.split_k > 1);
+}
+
+class PortableGemm final : public Family {
+ public:
+  std::string_view name() const override { return "portable"; }
+  std::string_view library() const override { return "nvrtc"; }
+  bool RunsOn(const v1::Target& target) const override { return ComputeCapability(target) >= 80; }
+
+  std::vector<Candidate> Enumerate(const v1::Problem& problem, const v1::Target& target,
+                                   int limit) const override {
+    if (!Supports(problem, target)) return {};
+    const portable::Product product(problem, target);
+    if (product.view.k.Is(0)) {
+      return {{.config = ToConfig(name(), kParameters, Choice{}),
+               .predicted_us = 3 + FloorMicroseconds(problem, target)}};
+    }
+    const std::vector<portable::Tiling> tilings = portable::AllTilings(product);
+    std::vector<std::pair<double, const portable::Tiling*>> ranked;
+    ranked.reserve(tilings.size());
+    for (const portable::Tiling& tiling : tilings) {
+      ranked.emplace_back(portable::PredictMicroseconds(product, tiling), &tiling);
+    }
+    std::ranges::sort(ranked);
+    std::vector<Candidate> candidates;
+    for (const auto& [us, tiling] : ranked) {
+      if (std::ssize(candidates) >= limit || us > kHopelessRatio * ranked.front().first) break;
+      candidates.push_back({ToConfig(name(), kParameters, tiling->choice), us, CodeOf(*tiling)});
+    }
+    return candidates;
+  }
+
+  absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,
+                               const v1::Config& config) const override {
+    ASSIGN_OR_RETURN(const Choice choice, FromConfig(kParameters, config));
+    if (Supports(problem, target)) {
+      const portable::Product product(problem, target);
+      if (product.view.k.Is(0)) {
+        if (config.parameters().empty()) return portable::PlanWithoutTerms(product);
+      } else if (const auto tiling = portable::TilingOf(product, choice)) {
+        return portable::PlanFor(product, *tiling);
+      }
+    }
+    return absl::InvalidArgumentError(
+        "the portable config is not legal for this problem and target");
+  }
+};
+
+}  // namespace
+
+const Family& PortableGemmFamily() {
+  static const absl::NoDestructor<PortableGemm> family;
+  return *family;
+}
+
+}  // namespace tilesmith
