@@ -33,17 +33,17 @@ def _contestant(problem: native.Problem, plan: native.Plan) -> Contestant:
         pointers = [tensors[operand.name].data_ptr() for operand in problem.operands]
         stream = torch.cuda.current_stream().cuda_stream
         plan.launch(pointers, SCALARS, workspace.data_ptr(), stream)
-        return tensors["c"]
+        return tensors[problem.output]
 
     return launch
 
 
-def _check(name: str, ours: Contestant, peer: Contestant, tensors: Tensors) -> None:
+def _check(problem: native.Problem, ours: Contestant, peer: Contestant, tensors: Tensors) -> None:
     expected = peer(tensors).to(torch.float32, copy=True)
-    tensors["c"].zero_()
+    tensors[problem.output].zero_()
     difference = float((ours(tensors).float() - expected).norm() / expected.norm())
     if not difference <= _MOST_DIFFERENCE:
-        raise RuntimeError(f"{name}: our output differs from PyTorch's by {difference:.3g}")
+        raise RuntimeError(f"{problem.name}: our output differs from PyTorch's by {difference:.3g}")
 
 
 def _plan_at(tuner: Tuner, answer: Answer, problem: native.Problem) -> native.Plan:
@@ -64,7 +64,7 @@ def _measure(
     contestants = {name: _contestant(problem, plan) for name, plan in plans.items()}
     contestants["torch"] = torch_peer.eager(problem, sets)
     for name in plans:
-        _check(problem.name, contestants[name], contestants["torch"], sets[0])
+        _check(problem, contestants[name], contestants["torch"], sets[0])
     if options.inductor:
         contestants["inductor"], row["inductor_tune_s"] = torch_peer.max_autotune(problem, sets)
     # Timing all of cuBLASLt's candidates to the end would favour the luckiest.

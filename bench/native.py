@@ -36,6 +36,11 @@ class Problem:
     fields: dict[str, Any]
     operands: list[Operand]
 
+    @property
+    def output(self) -> str:
+        """The name of the operand that is written, which follows the two main inputs."""
+        return self.operands[2].name
+
 
 def _call(name: str, *arguments: object) -> None:
     function = getattr(_LIBRARY, name)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import conv_peer
 import torch
 from native import Problem
 from operands import SCALARS, Tensors
@@ -53,6 +54,8 @@ def _product(problem: Problem, gemm: dict[str, Any], t: Tensors, into_c: bool) -
 
 def eager(problem: Problem, sets: list[Tensors], into_c: bool = True) -> Contestant:
     """Also sets PyTorch's TF32 switch, and adds to `sets` what PyTorch wants laid out otherwise."""
+    if "conv" in problem.fields:
+        return conv_peer.eager(problem)
     gemm = problem.fields["gemm"]
     tf32 = problem.fields.get("numerics", {}).get("allow_tf32", False)
     torch.set_float32_matmul_precision("high" if tf32 else "highest")

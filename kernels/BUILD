@@ -6,6 +6,7 @@ cc_embed(
         "//kernels/device:sources",
         "//kernels/gemm:sources",
         "//kernels/gemm/hopper:sources",
+        "//kernels/gemm/portable:sources",
     ],
     function = "EmbeddedKernelSources",
 )
@@ -21,9 +22,11 @@ cc_library(
     ],
     deps = [
         ":sources",
+        "//kernels/conv",
         "//kernels/family",
         "//kernels/gemm/cpu",
         "//kernels/gemm/cublaslt",
         "//kernels/gemm/hopper",
+        "//kernels/gemm/portable",
     ],
 )

@@ -4,22 +4,41 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <sstream>
 
 #include "absl/base/no_destructor.h"
+#include "kernels/conv/families.h"
 #include "kernels/gemm/cpu/family.h"
 #include "kernels/gemm/cublaslt/family.h"
 #include "kernels/gemm/hopper/family.h"
+#include "kernels/gemm/portable/family.h"
 #include "kernels/sources.h"
 
 namespace tilesmith {
+namespace {
 
-const std::vector<const Family*>& BuiltInFamilies() {
-  static const absl::NoDestructor<std::vector<const Family*>> families({
+std::vector<const Family*> ListFamilies() {
+  const std::vector<const Family*> gemm_families = {
       &CpuGemmFamily(),
       &CublasLtFamily(),
       &HopperGemmFamily(),
-  });
+      &PortableGemmFamily(),
+  };
+  static absl::NoDestructor<std::vector<std::unique_ptr<Family>>> adapters;
+  std::vector<const Family*> families = gemm_families;
+  for (const Family* family : gemm_families) {
+    families.push_back(adapters->emplace_back(CreatePointwiseFamily(*family)).get());
+  }
+  // A search reports the last vendor's default, which for a convolution is to be cuDNN's.
+  families.insert(families.end(), {&CpuConvFamily(), &CudnnFamily()});
+  return families;
+}
+
+}  // namespace
+
+const std::vector<const Family*>& BuiltInFamilies() {
+  static const absl::NoDestructor<std::vector<const Family*>> families(ListFamilies());
   return *families;
 }
 

@@ -62,7 +62,7 @@ void AddOperation(CLI::App& tune, const OperationSyntax& operation, TuneCommand&
   app.fallthrough();
   app.callback([&] { command.operation = &operation; });
   app.add_option("shape", command.shape,
-                 "The sizes. One may be a range: 1..512, or 1.. with no end")
+                 "The sizes. One of a GEMM's may be a range: 1..512, or 1.. with no end")
       ->type_name(operation.ShapePattern())
       ->required();
   for (const ProblemOption& option : operation.options) {

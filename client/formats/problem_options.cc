@@ -50,7 +50,32 @@ void AddNumericsOptions(std::vector<ProblemOption>& options) {
       options.end(),
       {Option("numerics", "allow_tf32", "fp32 inputs may be cut to TF32"),
        Option("numerics", "allow_fast_accumulation", "fp8 sums may use the short accumulator"),
-       Option("numerics", "batch_invariant", "A row's result must not depend on the other rows")});
+       Option("numerics", "batch_invariant", "A row's result must not depend on the other rows"),
+       Option("numerics", "allow_nondeterminism", "A convolution's order of sums may vary")});
+}
+
+OperationSyntax ConvSyntax() {
+  std::vector<ProblemOption> options = {
+      Option("conv", "batch", "Items in the batch", Kind::kSize),
+      Option("conv", "in_channels", "The input's channels"),
+      Option("conv", "out_channels", "The output's channels"),
+      Option("conv", "extent", "The input's size along 1 to 3 axes: 56x56"),
+      Option("conv", "kernel", "Required. The taps along each axis, or along all: 1x7, 3"),
+      Option("conv", "stride", "For each axis, or for all", Kind::kPlain, "1"),
+      Option("conv", "padding", "Zeros on both sides of each axis, or of all", Kind::kPlain, "0"),
+      Option("conv", "dilation", "For each axis, or for all", Kind::kPlain, "1"),
+      Option("conv", "groups", "Divides both numbers of channels", Kind::kPlain, "1"),
+      Option("conv", "transposed", "A transposed convolution"),
+      Option("conv", "output_padding", "Lengthens a transposed one's output", Kind::kPlain, "0"),
+      Option("conv", "channels_last", "Every tensor has its channels innermost"),
+      Option("conv", "dtype", "The tensors' element type", Kind::kPlain, "bf16"),
+      Option("conv", "pass", "What is computed", Kind::kPlain, "forward"),
+  };
+  AddNumericsOptions(options);
+  return {"conv",
+          "A convolution over 1 to 3 axes, as in `conv 32x64x128x56x56 --kernel 3`",
+          {"batch", "in_channels", "out_channels", "extent"},
+          std::move(options)};
 }
 
 OperationSyntax GemmSyntax() {
@@ -108,18 +133,20 @@ absl::StatusOr<bool> ParseSwitch(std::string_view text) {
 
 bool IsDataType(const EnumDescriptor& type) { return &type == v1::DataType_descriptor(); }
 
-// An enum's zero value is spelled "none". Element types have no such value.
+// A zero value that names an absence is spelled "none". Element types have no zero value.
 std::vector<std::string> WordsOf(const EnumDescriptor& type) {
   std::vector<std::string> words;
-  if (!IsDataType(type)) words.emplace_back("none");
-  for (int i = 1; i < type.value_count(); ++i) words.push_back(Identifier(type.value(i)->name()));
+  for (int i = IsDataType(type) ? 1 : 0; i < type.value_count(); ++i) {
+    const std::string word = Identifier(type.value(i)->name());
+    words.push_back(word.starts_with("no_") ? "none" : word);
+  }
   return words;
 }
 
 absl::StatusOr<int> ParseEnum(const EnumDescriptor& type, std::string_view text) {
   if (IsDataType(type)) return ParseDataType(absl::StripPrefix(text, "torch."));
   const std::string word = absl::AsciiStrToUpper(Identifier(text));
-  if (word == "NONE") return 0;
+  if (word == "NONE" && WordsOf(type).front() == "none") return 0;
   if (const auto* value = type.FindValueByName(word)) return value->number();
   return BadValue(text, "is unknown; use one of ", absl::StrJoin(WordsOf(type), ", "));
 }
@@ -151,7 +178,12 @@ const FieldDescriptor& DescriptorOf(const ProblemOption& option) {
 absl::Status SetField(v1::Problem& problem, std::string_view path, std::string_view text) {
   const auto [message, field] = Reach(problem, path);
   const google::protobuf::Reflection& reflection = *message->GetReflection();
-  if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
+  if (field->is_repeated()) {
+    for (const std::string_view item : absl::StrSplit(text, absl::ByAnyChar("xX"))) {
+      ASSIGN_OR_RETURN(const int64_t value, ParseWhole<int64_t>(item));
+      reflection.AddInt64(message, field, value);
+    }
+  } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
     ASSIGN_OR_RETURN(const bool value, ParseSwitch(text));
     reflection.SetBool(message, field, value);
   } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_ENUM) {
@@ -222,12 +254,17 @@ std::string OperationSyntax::ShapePattern() const {
 }
 
 const std::vector<OperationSyntax>& Operations() {
-  static const absl::NoDestructor<std::vector<OperationSyntax>> operations({GemmSyntax()});
+  static const absl::NoDestructor<std::vector<OperationSyntax>> operations(
+      {ConvSyntax(), GemmSyntax()});
   return *operations;
 }
 
 absl::StatusOr<OptionValues> SplitShape(const OperationSyntax& operation, std::string_view shape) {
-  const std::vector<std::string> sizes = absl::StrSplit(shape, absl::ByAnyChar("xX"));
+  // A list, which comes last, takes all the sizes that are left.
+  const bool ends_in_list = DescriptorOf(*operation.Find(operation.shape.back())).is_repeated();
+  const int most_cuts = ends_in_list ? static_cast<int>(operation.shape.size()) - 1 : -1;
+  const std::vector<std::string> sizes =
+      absl::StrSplit(shape, absl::MaxSplits(absl::ByAnyChar("xX"), most_cuts));
   if (sizes.size() != operation.shape.size()) {
     return BadValue(shape, "is no shape of a ", operation.name, "; write ",
                     operation.ShapePattern());

@@ -124,6 +124,20 @@ TEST(ProblemOptionsTest, NamesTheCauseOfABadValue) {
   }
 }
 
+TEST(ProblemOptionsTest, ReadsAConvolutionsLists) {
+  const OperationSyntax& conv = Operations().front();
+  OptionValues values = SplitShape(conv, "2x4x6x8x9").value();
+  EXPECT_THAT(BuildProblem(conv, values).status().message(), HasSubstr("conv.kernel: give"));
+  values.insert({{"kernel", "3"}, {"stride", "1x2"}, {"pass", "input-gradient"}});
+  ExpectProblem(BuildProblem(conv, values),
+                "conv { batch: 2 in_channels: 4 out_channels: 6 extent: [8, 9] kernel: [3, 3]"
+                " stride: [1, 2] dtype: BF16 pass: INPUT_GRADIENT }");
+  values["pass"] = "none";
+  EXPECT_THAT(BuildProblem(conv, values).status().message(),
+              HasSubstr("use one of forward, input_gradient, weight_gradient"));
+  EXPECT_FALSE(SplitShape(conv, "2x4x6").ok());
+}
+
 TEST(ProblemOptionsTest, DescribesOptionsForTheHelp) {
   EXPECT_TRUE(Gemm().Find("allow_tf32")->IsSwitch());
   EXPECT_FALSE(Gemm().Find("layout")->IsSwitch());

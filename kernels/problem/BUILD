@@ -3,6 +3,8 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "problem",
     srcs = [
+        "conv_rules.cc",
+        "conv_view.cc",
         "data_type.cc",
         "expression.cc",
         "gemm_rules.cc",
@@ -12,6 +14,7 @@ cc_library(
         "targets.cc",
     ],
     hdrs = [
+        "conv_view.h",
         "data_type.h",
         "expression.h",
         "gemm_view.h",
@@ -26,5 +29,16 @@ cc_library(
         "//proto:target",
         "@conda//:absl",
         "@conda//:crypto",
+    ],
+)
+
+cc_test(
+    name = "conv_rules_test",
+    size = "small",
+    srcs = ["conv_rules_test.cc"],
+    deps = [
+        ":problem",
+        "@conda//:gtest_main",
+        "@conda//:protobuf",
     ],
 )

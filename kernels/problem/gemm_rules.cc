@@ -189,6 +189,7 @@ absl::Status CanonicalizeGemm(v1::Problem& problem) {
   if (problem.has_numerics()) {
     v1::Numerics& numerics = *problem.mutable_numerics();
     if (gemm.dtype() != v1::FP32) numerics.clear_allow_tf32();
+    numerics.clear_allow_nondeterminism();
     if (!IsFp8(gemm.dtype()) || gemm.a_scaling() == Gemm::PER_BLOCK) {
       numerics.clear_allow_fast_accumulation();
     }

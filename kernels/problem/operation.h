@@ -48,6 +48,7 @@ struct OperationRules {
   void (*set_ranged_size)(v1::Problem& problem, int64_t size);
 };
 
+extern const OperationRules kConvRules;
 extern const OperationRules kGemmRules;
 
 // INVALID_ARGUMENT, in the form "field: complaint".

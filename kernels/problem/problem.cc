@@ -21,6 +21,7 @@ constexpr std::array<int64_t, 14> kIntervalEnds = {8,   16,  32,  64,   128,  19
 constexpr int64_t kOpenIntervalTimedSize = 8192;
 
 const OperationRules& RulesOf(const v1::Problem& problem) {
+  if (problem.has_conv()) return kConvRules;
   CHECK(problem.has_gemm());
   return kGemmRules;
 }
@@ -39,6 +40,7 @@ ProblemKey Hash(const v1::Problem& problem, bool with_sizes) {
   encoder.Add(2, problem.numerics().allow_tf32());
   encoder.Add(3, problem.numerics().allow_fast_accumulation());
   encoder.Add(4, problem.numerics().batch_invariant());
+  encoder.Add(8, problem.numerics().allow_nondeterminism());
   if (with_sizes) {
     for (const char letter : problem.range().size()) encoder.Add(5, letter);
     encoder.Add(6, problem.range().min());
@@ -73,8 +75,8 @@ absl::Status CheckSize(std::string_view field, int64_t size, int64_t least) {
 absl::StatusOr<v1::Problem> Canonicalize(const v1::Problem& problem) {
   RETURN_IF_ERROR(CheckKnownFields("problem", problem));
   RETURN_IF_ERROR(CheckKnownFields("numerics", problem.numerics()));
-  if (!problem.has_gemm()) {
-    return BadField("problem", "it has no operation; set gemm");
+  if (problem.operation_case() == v1::Problem::OPERATION_NOT_SET) {
+    return BadField("problem", "it has no operation; set gemm or conv");
   }
   v1::Problem canonical = problem;
   if (canonical.has_range()) RETURN_IF_ERROR(CanonicalizeRange(*canonical.mutable_range()));
@@ -96,7 +98,8 @@ std::string Describe(const v1::Problem& problem) {
   return absl::StrCat(OperationName(problem), " ", RulesOf(problem).describe(problem),
                       numerics.allow_tf32() ? " tf32" : "",
                       numerics.allow_fast_accumulation() ? " fast_accumulation" : "",
-                      numerics.batch_invariant() ? " batch_invariant" : "");
+                      numerics.batch_invariant() ? " batch_invariant" : "",
+                      numerics.allow_nondeterminism() ? " nondeterministic" : "");
 }
 
 std::vector<Tensor> OperandsOf(const v1::Problem& problem) {

@@ -12,6 +12,7 @@
 #include "kernels/runtime/cublaslt.h"
 #include "kernels/runtime/cuda_driver.h"
 #include "kernels/runtime/cuda_kernel.h"
+#include "kernels/runtime/cudnn.h"
 #include "proto/status.h"
 
 namespace tilesmith {
@@ -83,6 +84,7 @@ class CudaDevice final : public Device {
 
   ~CudaDevice() override {
     cublaslt_.reset();
+    cudnn_.reset();
     driver_.cuDevicePrimaryCtxRelease(device_);
   }
 
@@ -166,14 +168,15 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<const VendorLibrary*> LibraryFor(const v1::Step& step) {
-    if (!step.has_cublaslt()) {
+    if (!step.has_cublaslt() && !step.has_cudnn()) {
       return absl::InvalidArgumentError("the plan has an unknown kind of step; upgrade Tilesmith");
     }
     const absl::MutexLock lock(mutex_);
-    if (!cublaslt_) {
-      ASSIGN_OR_RETURN(cublaslt_, OpenCublasLt(driver_, context_));
+    std::unique_ptr<VendorLibrary>& library = step.has_cudnn() ? cudnn_ : cublaslt_;
+    if (!library) {
+      ASSIGN_OR_RETURN(library, (step.has_cudnn() ? OpenCudnn : OpenCublasLt)(driver_, context_));
     }
-    return cublaslt_.get();
+    return library.get();
   }
 
   const CudaDriver& driver_;
@@ -183,6 +186,7 @@ class CudaDevice final : public Device {
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, std::weak_ptr<CUmod_st>> modules_ ABSL_GUARDED_BY(mutex_);
   std::unique_ptr<VendorLibrary> cublaslt_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<VendorLibrary> cudnn_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -245,6 +249,9 @@ absl::StatusOr<v1::Device> DescribeCudaDevice(int ordinal) {
   stack.set_driver_version(driver->version);
   if (const absl::StatusOr<int64_t> version = CublasLtVersion(); version.ok()) {
     (*stack.mutable_libraries())["cublaslt"] = *version;
+  }
+  if (const absl::StatusOr<int64_t> version = CudnnVersion(); version.ok()) {
+    (*stack.mutable_libraries())["cudnn"] = *version;
   }
   return description;
 }

@@ -30,6 +30,7 @@ cpu_kernel(
 cc_library(
     name = "examiner",
     srcs = [
+        "conv_reference.cc",
         "examiner.cc",
         "gemm_reference.cc",
         "harness.cc",
@@ -49,6 +50,18 @@ cc_library(
         "//kernels/runtime",
         "//kernels/runtime:compiler",
         "//proto:measurement",
+    ],
+)
+
+cc_test(
+    name = "conv_reference_test",
+    size = "small",
+    srcs = ["conv_reference_test.cc"],
+    deps = [
+        ":examiner",
+        "//kernels:families",
+        "@conda//:gtest_main",
+        "@conda//:protobuf",
     ],
 )
 

@@ -161,6 +161,77 @@ void Run(const DotArguments& dot, Share share) {
   }
 }
 
+// One of the four loops of a convolution's sum. Its term t takes the point t of one tensor, and of
+// the other the point (origin + t * step) / divisor, if that is a whole number within the extent.
+struct CorrelationAxis {
+  i64 terms;
+  i64 step;
+  i64 divisor;
+  i64 extent;
+  i64 windowed_stride;
+  i64 whole_stride;
+};
+
+struct CorrelationStart {
+  i64 windowed_offset;
+  i64 whole_offset;
+  i64 origins[4];
+};
+
+// Like Dot, for the outputs of a convolution. Each output's terms are dealt out to count / outputs
+// runs, over which it loops.
+struct CorrelateArguments {
+  i64 count;
+  const void* windowed;
+  const void* whole;
+  const CorrelationAxis* axes;
+  const CorrelationStart* starts;
+  double* sums;
+  double* squares;
+  i64 outputs;
+  i64 terms;
+  Type type;
+};
+
+double CorrelationTerm(const CorrelateArguments& conv, const CorrelationStart& start, i64 term) {
+  i64 windowed = start.windowed_offset;
+  i64 whole = start.whole_offset;
+#ifdef __CUDACC__
+#pragma unroll 1
+#endif
+  for (int i = 3; i >= 0; --i) {
+    const CorrelationAxis& axis = conv.axes[i];
+    const i64 t = term % axis.terms;
+    term /= axis.terms;
+    const i64 place = start.origins[i] + t * axis.step;
+    const i64 point = place / axis.divisor;
+    if (place < 0 || point * axis.divisor != place || point >= axis.extent) return 0;
+    windowed += point * axis.windowed_stride;
+    whole += t * axis.whole_stride;
+  }
+  return double{LoadElement(conv.type, conv.windowed, windowed)} *
+         LoadElement(conv.type, conv.whole, whole);
+}
+
+void Run(const CorrelateArguments& conv, Share share) {
+  const i64 runs = conv.count / conv.outputs;
+  for (i64 index = share.begin; index < share.end; index += share.step) {
+    const i64 output = index / runs;
+    double sum = 0;
+    double squares = 0;
+#ifdef __CUDACC__
+#pragma unroll 1
+#endif
+    for (i64 k = index % runs; k < conv.terms; k += runs) {
+      const double term = CorrelationTerm(conv, conv.starts[output], k);
+      sum += term;
+      squares += term * term;
+    }
+    Add(conv.sums + output, sum);
+    Add(conv.squares + output, squares);
+  }
+}
+
 // Counts the output's elements that are not finite or still hold the poison, and poisons them all.
 struct PoisonArguments {
   i64 count;
@@ -207,6 +278,7 @@ void Run(const ChecksumArguments& checksum, Share share) {
 TILESMITH_KERNEL(Fill)
 TILESMITH_KERNEL(Gather)
 TILESMITH_KERNEL(Dot)
+TILESMITH_KERNEL(Correlate)
 TILESMITH_KERNEL(Poison)
 TILESMITH_KERNEL(Checksum)
 

@@ -45,7 +45,9 @@ struct ReferenceInputs {
   std::vector<int32_t> group_ends;
 };
 
-// Takes a problem with no range. Blocks.
+// Each takes a problem of its own operation, with no range. They block.
+absl::StatusOr<std::vector<Expectation>> ConvReference(Harness& harness, const v1::Problem& problem,
+                                                       const ReferenceInputs& inputs);
 absl::StatusOr<std::vector<Expectation>> GemmReference(Harness& harness, const v1::Problem& problem,
                                                        const ReferenceInputs& inputs);
 

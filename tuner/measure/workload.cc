@@ -83,7 +83,8 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(Harness& harness,
     self.inputs_.scalars.push_back(i % 2 == 0 ? 0.75F : -1.5F);
   }
   RETURN_IF_ERROR(self.FillInputs());
-  ASSIGN_OR_RETURN(self.expectations_, GemmReference(harness, self.problem_, self.inputs_));
+  const auto reference = problem.has_conv() ? ConvReference : GemmReference;
+  ASSIGN_OR_RETURN(self.expectations_, reference(harness, self.problem_, self.inputs_));
   std::vector<int64_t> offsets(self.expectations_.size());
   std::ranges::transform(self.expectations_, offsets.begin(), &Expectation::offset);
   ASSIGN_OR_RETURN(self.sampled_offsets_, harness.Upload(offsets));
