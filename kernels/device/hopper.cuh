@@ -170,19 +170,22 @@ TILESMITH_INLINE void AwaitStoreSources() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
 }
 
-// Stores four 8x8 matrices of 16-bit values. Lane l gives the address of row l % 8 of matrix l / 8.
+// Stores four 8x8 matrices of 16-bit values, if `wanted`. Lane l gives the address of row l % 8 of
+// matrix l / 8. With a branch in place of the flag, the compiler merges the calls that differ in
+// their registers, and moves those to local memory.
 template <bool kTranspose>
-TILESMITH_INLINE void StoreMatrices(u32 address, const u32* pairs) {
+TILESMITH_INLINE void StoreMatrices(bool wanted, u32 address, const u32* pairs) {
+#define TILESMITH_STMATRIX(option)                                                             \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p stmatrix.sync.aligned.m8n8.x4" option \
+               ".shared.b16 [%0], {%1, %2, %3, %4}; }" ::"r"(address),                         \
+               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]), "r"(int{wanted})    \
+               : "memory")
   if constexpr (kTranspose) {
-    asm volatile(
-        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-        "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-        : "memory");
+    TILESMITH_STMATRIX(".trans");
   } else {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
-                 : "memory");
+    TILESMITH_STMATRIX("");
   }
+#undef TILESMITH_STMATRIX
 }
 
 // Where the byte at `offset` lies in a tile whose rows of `width` bytes are swizzled.
@@ -192,12 +195,11 @@ TILESMITH_INLINE constexpr u32 Swizzle(u32 offset, int width) {
 
 // Warpgroup products. The instruction itself depends on its width, so the host writes it.
 
-// Describes a swizzled tile with rows of `width` bytes. An m- or n-major tile's next `width` bytes
-// along that axis lie `chunk_bytes` further on.
-TILESMITH_INLINE u64 MatrixDescriptor(u32 address, int width, int chunk_bytes) {
+// Describes a swizzled tile with rows of `width` bytes, that starts `words` of 16 bytes into shared
+// memory. An m- or n-major tile's next `width` bytes along that axis lie `chunk_bytes` further on.
+TILESMITH_INLINE u64 MatrixDescriptor(u32 words, int width, int chunk_bytes) {
   const u32 swizzle = width == 128 ? 1 : (width == 64 ? 2 : 3);
-  const u32 low = (address & 0x3FFFF) >> 4 | chunk_bytes >> 4 << 16;
-  return u64{8 * width >> 4 | swizzle << 30} << 32 | low;
+  return u64{8 * width >> 4 | swizzle << 30} << 32 | (words + (chunk_bytes >> 4 << 16));
 }
 
 TILESMITH_INLINE void BeginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

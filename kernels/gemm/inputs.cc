@@ -64,13 +64,15 @@ void AddAlignment(PlanBuilder& plan, const v1::Target& target,
 
 }  // namespace
 
-std::vector<GemmInput> DescribeInputs(const GemmView& view) {
+std::vector<GemmInput> DescribeInputs(const GemmView& view, Tolerance tolerance) {
   std::vector<GemmInput> inputs;
   for (Tensor tensor : Sources(view)) {
     const bool k_major = tensor.transposed == (inputs.size() % 2 == 1);
-    const bool widen = ElementBytes(tensor.dtype) < ElementBytes(view.a.dtype);
+    const bool widen =
+        tolerance != Tolerance::kNarrowB && ElementBytes(tensor.dtype) < ElementBytes(view.a.dtype);
     const bool transpose = !k_major && !Is16Bit(view.a.dtype);
-    const bool repack = widen || transpose || !tensor.RowsAlignTo(16);
+    const bool may_be_unaligned = tolerance == Tolerance::kUnalignedA && inputs.empty();
+    const bool repack = widen || transpose || !(may_be_unaligned || tensor.RowsAlignTo(16));
     if (widen) tensor.dtype = view.a.dtype;
     if (transpose) {
       std::swap(tensor.rows, tensor.columns);
@@ -91,9 +93,9 @@ std::vector<GemmInput> DescribeInputs(const GemmView& view) {
 }
 
 std::vector<GemmInput> PrepareInputs(PlanBuilder& plan, const v1::Target& target,
-                                     const GemmView& view) {
+                                     const GemmView& view, Tolerance tolerance) {
   const std::vector<Tensor> sources = Sources(view);
-  std::vector<GemmInput> inputs = DescribeInputs(view);
+  std::vector<GemmInput> inputs = DescribeInputs(view, tolerance);
   std::vector<std::pair<Tensor, GemmInput>> unaligned;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& tensor = inputs[i].tensor;
@@ -115,11 +117,11 @@ std::vector<GemmInput> PrepareInputs(PlanBuilder& plan, const v1::Target& target
   return inputs;
 }
 
-double RepackMicroseconds(const v1::Target& target, const GemmView& view) {
+double RepackMicroseconds(const v1::Target& target, const GemmView& view, Tolerance tolerance) {
   constexpr double kLaunchMicroseconds = 2;
   constexpr double kShareOfPeak = 0.85;
   double bytes = 0;
-  for (const GemmInput& input : DescribeInputs(view)) {
+  for (const GemmInput& input : DescribeInputs(view, tolerance)) {
     if (!input.repacked) continue;
     bytes += 2.0 * static_cast<double>(input.tensor.Elements().typical()) *
              ElementBytes(input.tensor.dtype);

@@ -19,14 +19,20 @@ struct GemmInput {
   v1::Address address = {};
 };
 
+// What a main kernel can read with no copy, beyond the form above.
+enum class Tolerance : uint8_t { kNothing, kUnalignedA, kNarrowB };
+
 // A and B, then A2 and B2 if there is a second product. It leaves the addresses unset.
-std::vector<GemmInput> DescribeInputs(const GemmView& view);
+std::vector<GemmInput> DescribeInputs(const GemmView& view,
+                                      Tolerance tolerance = Tolerance::kNothing);
 
 // The same with addresses, after adding the steps that repack those inputs that need it.
 std::vector<GemmInput> PrepareInputs(PlanBuilder& plan, const v1::Target& target,
-                                     const GemmView& view);
+                                     const GemmView& view,
+                                     Tolerance tolerance = Tolerance::kNothing);
 
 // The expected time of those steps.
-double RepackMicroseconds(const v1::Target& target, const GemmView& view);
+double RepackMicroseconds(const v1::Target& target, const GemmView& view,
+                          Tolerance tolerance = Tolerance::kNothing);
 
 }  // namespace tilesmith

@@ -34,6 +34,13 @@ GemmOutput GemmOutput::Partials(PlanBuilder& plan, int parts) const {
   return partials;
 }
 
+GemmOutput GemmOutput::ByRowClasses(int classes) const {
+  GemmOutput interleaved = *this;
+  interleaved.tensor_.batch_stride = tensor_.row_stride;
+  interleaved.tensor_.row_stride = tensor_.row_stride * classes;
+  return interleaved;
+}
+
 std::array<int, 7> GemmOutput::EpilogueMembers() const {
   const device::Spread along_m = swap_ ? device::kAlongQ : device::kAlongP;
   const device::Spread along_n = swap_ ? device::kAlongP : device::kAlongQ;

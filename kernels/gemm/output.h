@@ -19,6 +19,10 @@ class GemmOutput {
   // oriented like this output, and its rows are padded to 16 bytes.
   GemmOutput Partials(PlanBuilder& plan, int parts) const;
 
+  // The same output as a batch of `classes` matrices, each of every `classes`-th row. Its p_size
+  // stays that of the whole.
+  GemmOutput ByRowClasses(int classes) const;
+
   const Tensor& tensor() const { return tensor_; }
   const v1::Address& address() const { return addresses_[0]; }
   bool q_contiguous() const { return swap_ == tensor_.transposed; }

@@ -32,7 +32,7 @@ TILESMITH_INLINE void StoreFragment(const Output& output, int batch, int p, int 
     } else {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        words[i] = epilogue.type == kInt32 ? BitCast<u32>(quad.sums[2 * half + i])
+        words[i] = epilogue.type == kInt32 ? static_cast<u32>(quad.sums[2 * half + i])
                                            : BitCast<u32>(values[2 * half + i]);
       }
     }

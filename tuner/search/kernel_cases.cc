@@ -72,10 +72,43 @@ constexpr Row kRows[] = {
      "gemm { m: 24 n: 40 k: 56 dtype: BF16 } range { size: 'batch' min: 1 max: 8 }"},
     {"batch_invariant",
      "gemm { m: 5 n: 256 k: 4096 dtype: BF16 } numerics { batch_invariant: true }"},
+    {"conv_forward",
+     "conv { batch: 3 in_channels: 24 out_channels: 40 extent: [13, 11] kernel: 3 padding: 1"
+     " channels_last: true dtype: BF16 }"},
+    {"conv_input_gradient",
+     "conv { batch: 2 in_channels: 5 out_channels: 7 extent: [14, 17] kernel: [3, 2] stride:"
+     " [2, 3] padding: [1, 0] dtype: FP16 pass: INPUT_GRADIENT }"},
+    {"conv_weight_gradient",
+     "conv { batch: 4 in_channels: 16 out_channels: 32 extent: [15, 15] kernel: 3 dilation: 2"
+     " channels_last: true dtype: BF16 pass: WEIGHT_GRADIENT }"},
+    {"conv_1d_fp32",
+     "conv { batch: 2 in_channels: 12 out_channels: 18 extent: 101 kernel: 5 padding: 2"
+     " groups: 3 dtype: FP32 }"},
+    {"conv_3d_tf32",
+     "conv { batch: 2 in_channels: 8 out_channels: 12 extent: [5, 6, 7] kernel: [1, 3, 3]"
+     " padding: [0, 1, 1] channels_last: true dtype: FP32 } numerics { allow_tf32: true }"},
+    {"conv_transposed_depthwise",
+     "conv { batch: 2 in_channels: 4 out_channels: 4 extent: [8, 8] kernel: 3 stride: 2"
+     " output_padding: 1 groups: 4 transposed: true dtype: FP16 }"},
+    {"conv_pointwise",
+     "conv { batch: 3 in_channels: 72 out_channels: 40 extent: [6, 12] kernel: 1 dtype: BF16 }"},
+    {"conv_pointwise_weight_gradient",
+     "conv { batch: 3 in_channels: 48 out_channels: 80 extent: [7, 7] kernel: 1 groups: 2"
+     " channels_last: true dtype: BF16 pass: WEIGHT_GRADIENT }"},
+    {"large_conv_weight_gradient",
+     "conv { batch: 16 in_channels: 64 out_channels: 128 extent: [56, 56] kernel: 3 padding: 1"
+     " channels_last: true dtype: BF16 pass: WEIGHT_GRADIENT }"},
     {"large_nt", "gemm { m: 2100 n: 3000 k: 2056 dtype: BF16 b { transposed: true } }"},
     {"large_tn",
      "gemm { m: 2104 n: 3000 k: 1100 dtype: FP16 a { transposed: true } addend: BIAS }"},
     {"large_shallow", "gemm { m: 4000 n: 4001 k: 72 dtype: BF16 b { transposed: true } }"},
+    {"large_odd_output",
+     "gemm { m: 2043 n: 3003 k: 201 dtype: BF16 b { transposed: true } addend: MATRIX }"},
+    {"large_odd_rows", "gemm { m: 2043 n: 520 k: 4093 dtype: BF16 }"},
+    {"large_all_odd", "gemm { m: 1019 n: 1003 k: 1005 dtype: FP16 addend: BIAS }"},
+    {"large_int8_weights",
+     "gemm { m: 200 n: 3000 k: 2064 dtype: FP16 b { transposed: true dtype: INT8 } b_scaling: "
+     "PER_ROW }"},
     {"large_mid", "gemm { m: 250 n: 1272 k: 8192 dtype: BF16 b { transposed: true } }"},
     {"large_grouped", "gemm { m: 9000 n: 1032 k: 520 groups: 20 dtype: BF16 }"},
     {"large_fp8_blocks",

@@ -7,9 +7,10 @@
 namespace tilesmith::hopper {
 namespace {
 
-// A cluster lies inside one group of multiprocessors. Groups differ from card to card, and this
-// many multiprocessors of each can be counted on.
-constexpr int kGroupUnits = 16;
+// A cluster lies inside one group of multiprocessors, and groups differ from card to card. Of 132
+// multiprocessors, this many clusters of each size fitted at once on the cards that were asked.
+constexpr std::array<int, kMostClusterBlocks + 1> kResidentClusters = {0,  132, 66, 39, 30,
+                                                                       22, 17,  15, 15};
 
 bool RowsComeIn(const Tensor& tensor, int bytes) {
   return tensor.RowsAlignTo(bytes) &&
@@ -19,6 +20,9 @@ bool RowsComeIn(const Tensor& tensor, int bytes) {
 std::optional<Store> StoreOf(const Product& product, const Choice& choice) {
   const bool q_contiguous = (choice.swap != 0) == product.view.c.transposed;
   const bool grouped = product.view.group_ends.has_value();
+  if (choice.in_place != 0 && product.may_shift_q) {
+    return choice.staged != 0 ? std::optional(kBoxes) : std::nullopt;
+  }
   if (choice.staged == 0) {
     // Scratch is padded to whole pairs. A group may end inside one.
     const bool in_pairs = choice.split_k > 1 || product.output_in_pairs;
@@ -55,7 +59,14 @@ std::optional<Shape> ShapeOf(const Product& product, const Choice& choice) {
       .promote = IsFp8(gemm.dtype()) && !product.problem.numerics().allow_fast_accumulation(),
       .block_scales = gemm.a_scaling() == v1::Gemm::PER_BLOCK,
       .second_product = gemm.second_k() > 0,
-      .grouped = gemm.groups() > 0};
+      .grouped = gemm.groups() > 0,
+      .shift_k = choice.in_place != 0 && product.may_shift_k,
+      .shift_q = choice.in_place != 0 && product.may_shift_q,
+      .widen_p = choice.in_place != 0 && product.may_widen && choice.swap != 0};
+  if (choice.in_place != shape.shift_k + shape.shift_q + shape.widen_p) return std::nullopt;
+  if (shape.ByClasses() && choice.split_k > 1) return std::nullopt;
+  // The compiler serialises integer products that alternate between two sets of sums.
+  if (gemm.dtype() == v1::INT8 && shape.Repeats() > 1) return std::nullopt;
   // Integer products lack the odd multiples of 8 above 24.
   if (gemm.dtype() == v1::INT8 && shape.tile_q > 24 && shape.tile_q % 16 != 0) return std::nullopt;
   if (shape.promote != 0 && shape.deferred != 0) return std::nullopt;
@@ -90,8 +101,24 @@ Product::Product(const v1::Problem& problem, const v1::Target& target)
       k{view.k.typical(), problem.gemm().second_k()},
       least_k(view.k.is_constant() ? k[0] : problem.range().min()),
       output_in_pairs(RowsComeIn(view.c, 2 * output_bytes)),
-      output_in_boxes(RowsComeIn(view.c, 16)),
-      repack_us(RepackMicroseconds(target, view)) {}
+      output_in_boxes(RowsComeIn(view.c, 16)) {
+  if (view.b.dtype != view.a.dtype && Is16Bit(view.a.dtype)) {
+    may_widen = view.b.transposed;
+    if (may_widen) tolerances[1] = Tolerance::kNarrowB;
+  } else if (element_bytes == 2 && output_bytes == 2 && !problem.has_range() && batch == 1 &&
+             !view.a2 && !view.group_ends && !view.a.transposed && !view.c.transposed &&
+             m >= 64 * kRowClasses && !problem.numerics().batch_invariant()) {
+    may_shift_k = inputs[0].repacked && view.a.alignment_bytes >= 16 && !inputs[1].k_major;
+    may_shift_q = !output_in_boxes && view.c.alignment_bytes >= 16 && inputs[1].k_major;
+    if (may_shift_k) tolerances[1] = Tolerance::kUnalignedA;
+  }
+  for (const int i : {0, 1}) repack_us[i] = RepackMicroseconds(target, view, tolerances[i]);
+}
+
+int64_t TilesOfClasses(int64_t m, int64_t rows) {
+  const int64_t whole = m / (kRowClasses * rows);
+  return whole * kRowClasses + std::min<int64_t>(kRowClasses, m - whole * kRowClasses * rows);
+}
 
 int HalfOfSharedMemory(const v1::Target& target) {
   // The system keeps 1 KiB for each block.
@@ -122,13 +149,16 @@ std::optional<Tiling> TilingOf(const Product& product, const Choice& choice) {
       count(product.SizeP(choice.swap), choice.swap == 0, choice.tile_p * choice.cluster_p);
   tiling.tiles_q =
       count(product.SizeQ(choice.swap), choice.swap != 0, choice.tile_q * choice.cluster_q);
+  if (shape->ByClasses()) {
+    tiling.tiles_p = TilesOfClasses(product.m, int64_t{choice.tile_p} * choice.cluster_p);
+    tiling.tiles_q =
+        CeilDiv(product.n + MostShift(shape->shift_q), int64_t{choice.tile_q} * choice.cluster_q);
+  }
   tiling.tiles = tiling.tiles_p * tiling.tiles_q * product.batch;
   const int64_t step_k = int64_t{shape->SlabK()} * shape->slabs;
-  tiling.steps = CeilDiv(product.k[0], step_k) + CeilDiv(product.k[1], step_k);
-  const int units = product.target.units();
-  tiling.resident =
-      std::max(1, tiling.cluster <= 2 ? units / tiling.cluster
-                                      : units / kGroupUnits * (kGroupUnits / tiling.cluster));
+  tiling.steps =
+      CeilDiv(product.k[0] + MostShift(shape->shift_k), step_k) + CeilDiv(product.k[1], step_k);
+  tiling.resident = std::max(1, kResidentClusters[tiling.cluster] * product.target.units() / 132);
   tiling.units = tiling.resident * choice.blocks;
   if (shape->sharing == kInCluster) tiling.units = tiling.tiles;
   if (shape->sharing == kAlone)

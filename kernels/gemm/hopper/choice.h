@@ -30,6 +30,9 @@ struct Choice {
   // The output goes through shared memory.
   int staged = 0;
   int deferred = 0;
+  // The kernel reads what would otherwise be copied first, or be stored slowly: int8 weights, or
+  // unaligned rows by their classes.
+  int in_place = 0;
   // Persistent blocks per multiprocessor.
   int blocks = 1;
   // These two are as in the kernel's Schedule.
@@ -62,7 +65,13 @@ struct Product {
   // Stored rows of the output start and end on whole pairs, or on 16 bytes.
   bool output_in_pairs;
   bool output_in_boxes;
-  double repack_us;
+  // What Choice::in_place means here. At most one is set.
+  bool may_shift_k = false;
+  bool may_shift_q = false;
+  bool may_widen = false;
+  // Both by Choice::in_place.
+  std::array<Tolerance, 2> tolerances = {};
+  std::array<double, 2> repack_us = {};
 };
 
 // A legal config, at the problem's timed size.
@@ -86,6 +95,11 @@ struct Tiling {
 
 // Nothing if the config is not legal.
 std::optional<Tiling> TilingOf(const Product& product, const Choice& choice);
+
+inline int MostShift(int is_shifted) { return is_shifted != 0 ? kRowClasses - 1 : 0; }
+
+// The tiles of `rows` rows that cover the classes of an output with m rows. Classes take turns.
+int64_t TilesOfClasses(int64_t m, int64_t rows);
 
 // The most that each of two blocks on one multiprocessor may use.
 int HalfOfSharedMemory(const v1::Target& target);

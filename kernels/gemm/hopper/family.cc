@@ -33,6 +33,7 @@ constexpr Parameter<Choice> kParameters[] = {
     {"stream_k", &Choice::stream_k, 1},
     {"staged", &Choice::staged, 1},
     {"deferred", &Choice::deferred, 1},
+    {"in_place", &Choice::in_place, 1},
     {"blocks", &Choice::blocks, 2},
     {"band", &Choice::band, 1 << 20},
     {"prefetch", &Choice::prefetch, 1024},

@@ -1,64 +1,10 @@
 // The Hopper GEMM: one producer thread feeds warpgroups of consumers through a ring of stages.
-// Expects GemmOutput's definitions, the constant kShape, and Wgmma for its types and width.
+// Expects GemmOutput's definitions, the constants kShape and kInputType, and Wgmma for its types
+// and width.
+#include "kernels/gemm/hopper/operands.cuh"
 #include "kernels/gemm/hopper/producer.cuh"
-#include "kernels/gemm/hopper/tile.cuh"
 
 static_assert(kShape.IsValid());
-
-// Enqueues the products of one slab for one repeat.
-TILESMITH_INLINE void MultiplySlab(Quad* fragments, u32 stage_data, int slab, int repeat,
-                                   const Warp& warp, bool accumulate) {
-  constexpr int kPWidth = kShape.p_k_major ? kSlabBytes : 2 * Shape::ChunkOf(kShape.tile_p);
-  constexpr int kQWidth = kShape.q_k_major ? kSlabBytes : 2 * Shape::ChunkOf(kShape.tile_q);
-  const u32 team_rows = warp.InTeam() / 4 * kRepeats * 64;
-  const u64 p = MatrixDescriptor(stage_data + team_rows * kSlabBytes, kPWidth, 64 * kPWidth);
-  const u64 q = MatrixDescriptor(stage_data, kQWidth, 64 * kQWidth);
-  // Descriptors count 16 bytes, and these sums never carry out of the address.
-  const auto moved = [](u64 descriptor, u32 bytes) {
-    return descriptor >> 32 << 32 | (static_cast<u32>(descriptor) + bytes / 16);
-  };
-  const int start = slab * kShape.SlabBytes();
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    Wgmma(fragments->sums,
-          moved(p, start + repeat * 64 * kSlabBytes + i * (kShape.p_k_major ? 32 : 16 * kPWidth)),
-          moved(q, start + kShape.tile_p * kSlabBytes + i * (kShape.q_k_major ? 32 : 16 * kQWidth)),
-          accumulate || i > 0);
-  }
-}
-
-TILESMITH_INLINE void PinAll(Quad* fragments, int count) {
-#pragma unroll
-  for (int i = 0; i < 4 * count; ++i) Pin(fragments[i / 4].sums[i % 4]);
-}
-
-// The factors of one slab of an fp8 product. A's are per row and B's per 128 columns.
-struct BlockScales {
-  TILESMITH_INLINE BlockScales(const Output& output, const Schedule& schedule, const Work& work,
-                               const Warp& warp, int repeat, u32 slab) {
-    const auto read = [&](const float* scales, int line) {
-      return scales[i64{line} * schedule.scales_per_row + min(slab, schedule.scales_per_row - 1)];
-    };
-    const int p = work.p + warp.Row(repeat);
-    // A warp's 16 rows, or else the tile's columns, lie inside one block of B.
-    b = read(output.b_scale,
-             (kShape.swap ? min(p, output.p_size - 1) : min(work.q, output.q_size - 1)) / 128);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      a[i] = read(output.a_scale, kShape.swap ? min(work.q + i / 2 * 8 + warp.lane % 4 * 2 + i % 2,
-                                                    output.q_size - 1)
-                                              : min(p + warp.lane / 4 + 8 * i, output.p_size - 1));
-    }
-  }
-
-  TILESMITH_INLINE float Of(int group, int i) const {
-    return b * a[kShape.swap ? 2 * group + i % 2 : i / 2];
-  }
-
-  static constexpr int kCount = kShape.swap ? 2 * kColumnGroups : 2;
-  float a[kCount];
-  float b;
-};
 
 class Consumer {
  public:
@@ -72,7 +18,8 @@ class Consumer {
     const Work work = NextWork();
     Sums sums;
     Multiply(sums, work);
-    if constexpr (kSyncsAfterProducts) {
+    // No block may be sent sums while it still reads its ring.
+    if constexpr (kShape.InboxIsRing()) {
       ClusterArrive();
       ClusterWait();
     }
@@ -84,6 +31,7 @@ class Consumer {
     if (kShape.ping_pong && warp_.index >= 4) PassTurn();
 #pragma unroll 1
     while (true) {
+      __syncwarp();
       if constexpr (kShape.ping_pong) AwaitTurn();
       const Work work = NextWork();
       if (work.steps == 0) break;
@@ -99,10 +47,9 @@ class Consumer {
     }
     // The other consumer must come to the same end.
     if constexpr (kShape.ping_pong) PassTurn();
-    if constexpr (kSyncsAfterProducts) ClusterArrive();
+
     if constexpr (kShape.deferred) StoreRounds();
     if constexpr (kShape.store == kBoxes) AwaitStoreSources<0>();
-    if constexpr (kSyncsAfterProducts) ClusterWait();
   }
 
  private:
@@ -115,7 +62,7 @@ class Consumer {
   TILESMITH_INLINE void AwaitTurn() {
     NamedSync(1 + warp_.index / 4, 256);
     const u32 position = Uniform(TheControl().positions[warp_.index / 4]);
-    cursor_ = {position / 2, position % 2};
+    cursor_ = {cursor_.base, position / 2, position % 2};
   }
 
   TILESMITH_INLINE Work NextWork() const {
@@ -136,9 +83,33 @@ class Consumer {
   }
 
   TILESMITH_INLINE void Multiply(Sums& sums, const Work& work) {
-    if constexpr (kShape.promote) return MultiplyAndPromote(sums, work);
+    if constexpr (kShape.shift_k) ClearHeads(work);
+    if constexpr (kShape.widen_p) {
+      WidenAndMultiply(sums, work);
+    } else if constexpr (kShape.promote) {
+      MultiplyAndPromote(sums, work);
+    } else {
+      MultiplyInPlace(sums, work);
+    }
+  }
+
+  // What lies before a shifted row's start is another row's, and may not even be finite.
+  TILESMITH_INLINE void ClearHeads(const Work& work) const {
+    if (work.first_step > 0) return;
+    if (warp_.lane < 16 * kRepeats) {
+      const u32 row = warp_.Row(warp_.lane / 16) + warp_.lane % 16;
+      const u32 offset = cursor_.Data() - cursor_.base + Swizzle(row * kSlabBytes, kSlabBytes);
+      for (int k = 0; k < ShiftOf(schedule_, work); ++k)
+        reinterpret_cast<u16*>(shared + offset)[k] = 0;
+    }
+    FenceForCopies();
+    NamedSync(3 + warp_.index / 4, 128);
+  }
+
+  TILESMITH_INLINE void MultiplyInPlace(auto& sums, const Work& work) {
     Cursor previous;
     int step = 0;
+
 #pragma unroll 1
     do {
       Await(cursor_.Full(), cursor_.parity);
@@ -156,7 +127,7 @@ class Consumer {
       if (step > 0) Release(previous);
       previous = cursor_;
       cursor_.Advance(schedule_.stages);
-      if (kShape.deferred && staged_.HasRounds()) staged_.StoreRound(maps_.output, output_, warp_);
+      if (kShape.deferred && staged_.HasRounds()) staged_.StoreRound(maps_, output_, warp_);
     } while (++step < work.steps);
     if constexpr (kShape.ping_pong) PassTurn();
     AwaitProducts<0>();
@@ -164,7 +135,7 @@ class Consumer {
     Release(previous);
   }
 
-  TILESMITH_INLINE void MultiplyAndPromote(Sums& sums, const Work& work) {
+  TILESMITH_INLINE void MultiplyAndPromote(auto& sums, const Work& work) {
     sums = {};
 #pragma unroll 1
     for (int step = 0; step < work.steps; ++step) {
@@ -203,15 +174,43 @@ class Consumer {
     if constexpr (kShape.ping_pong) PassTurn();
   }
 
+  // While the tensor cores work on one slab's registers, the next one's are widened.
+  TILESMITH_INLINE void WidenAndMultiply(auto& sums, const Work& work) {
+    sums = {};
+    PinAll(&sums.At(0, 0), kRepeats * kColumnGroups);
+#pragma unroll 1
+    for (int step = 0; step < work.steps; ++step) {
+      Await(cursor_.Full(), cursor_.parity);
+#pragma unroll
+      for (int i = 0; i < kShape.slabs * kRepeats; ++i) {
+        const int slab = i / kRepeats;
+        const WideSlab wide(cursor_.Data() - cursor_.base + slab * kShape.SlabBytes(), warp_,
+                            i % kRepeats);
+        BeginProducts();
+#pragma unroll
+        for (int part = 0; part < 4; ++part) {
+          Wgmma(sums.fragments[i % kRepeats]->sums, wide.pairs[part],
+                QDescriptor(cursor_.Data(), slab, part), true);
+        }
+        CommitProducts();
+        AwaitProducts<1>();
+      }
+      AwaitProducts<0>();
+      Release(cursor_);
+      cursor_.Advance(schedule_.stages);
+    }
+    PinAll(&sums.At(0, 0), kRepeats * kColumnGroups);
+    if constexpr (kShape.ping_pong) PassTurn();
+  }
+
   TILESMITH_INLINE void StoreRounds() {
 #pragma unroll 1
-    while (staged_.HasRounds()) staged_.StoreRound(maps_.output, output_, warp_);
+    while (staged_.HasRounds()) staged_.StoreRound(maps_, output_, warp_);
   }
 
   TILESMITH_INLINE void Store(Sums& sums, const Work& work) {
     if constexpr (kShape.IsStaged()) {
-      staged_.Take(sums, output_, work, warp_);
-      if constexpr (!kShape.deferred) StoreRounds();
+      staged_.Take(sums, maps_, output_, work, warp_);
     } else {
 #pragma unroll
       for (int i = 0; i < kRepeats * kColumnGroups; ++i) {
@@ -227,7 +226,7 @@ class Consumer {
   const Schedule& schedule_;
   const Warp warp_;
   const Place place_;
-  Cursor cursor_;
+  Cursor cursor_ = {Uniform(SharedAddress(shared))};
   StagedTile staged_;
 };
 
@@ -237,9 +236,9 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
   const Warp warp = {Uniform(threadIdx.x / 32), threadIdx.x % 32};
   constexpr int kProducerWarp = 4 * kShape.consumers;
   if (warp.index == kProducerWarp && ElectOne()) {
-#pragma unroll
-    for (const TensorMap& map : maps.inputs) PrefetchMap(map);
-    if constexpr (kShape.store == kBoxes) PrefetchMap(maps.output);
+    PrefetchMap(maps.inputs[0]);
+    PrefetchMap(maps.inputs[1]);
+    if constexpr (kShape.store == kBoxes) PrefetchMap(maps.outputs[0]);
   }
   if (warp.index == 0) {
     const bool is_full = warp.lane < kMostStages;
@@ -261,7 +260,7 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
     if (warp.index == kProducerWarp && ElectOne()) {
       Produce(maps, schedule, kShape.swap ? output.q_size : output.p_size);
     }
-    if constexpr (kSyncsAfterProducts) {
+    if constexpr (kShape.InboxIsRing()) {
       __syncwarp();
       ClusterArrive();
       ClusterWait();

@@ -38,7 +38,7 @@ double PredictMicroseconds(const Product& product, const Tiling& tiling) {
   if (c.cluster_k > 1) fixed += 0.4 + tile_bytes / 40 / clock;
   if (c.split_k > 1) fixed += 1.3 + tile_bytes * items * s.Multicast() / 3e6;
   if (c.stream_k) fixed += 1.5 + tile_bytes / 20 / clock;
-  return product.repack_us + fixed + soft(sm, dram, l2);
+  return product.repack_us[c.in_place] + fixed + soft(sm, dram, l2);
 }
 
 }  // namespace tilesmith::hopper

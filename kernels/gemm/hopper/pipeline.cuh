@@ -5,9 +5,9 @@
 #include "kernels/gemm/quad.cuh"
 
 struct Maps {
-  // P and Q, then those of the second product.
-  TensorMap inputs[kShape.second_product ? 4 : 2];
-  TensorMap output;
+  // P and Q, then those of the second product, or else P for the row classes from 1 on.
+  TensorMap inputs[kShape.second_product ? 4 : 2 + (kShape.ByClasses() ? kRowClasses - 1 : 0)];
+  TensorMap outputs[kShape.ByClasses() ? kRowClasses : 1];
 };
 
 struct Schedule {
@@ -32,17 +32,19 @@ struct Schedule {
   u32 scales_per_row;
   // A bit for each input that has a matrix per batch or group.
   u32 batched;
+  // By classes: the elements by which each row lies further past a boundary than the one before.
+  u32 shift;
 };
 
 // One block's share of one tile. No steps means that there is no more work.
 struct Work {
   int p;
   int q;
-  // The output's matrix.
+  // The output's matrix, or the row class.
   int batch;
   int first_step;
   int steps;
-  // Grouped: the group's last row, plus one.
+  // The last row of the group or class, plus one.
   int m_end;
   // Stream-K: the tile's number among the shared ones, the first cluster on it, and how many are.
   int shared_tile;
@@ -67,10 +69,10 @@ TILESMITH_INLINE Control& TheControl() { return *reinterpret_cast<Control*>(shar
 
 // A place in the ring.
 struct Cursor {
-  TILESMITH_INLINE u32 Full() const { return SharedAddress(shared) + 8 * stage; }
+  TILESMITH_INLINE u32 Full() const { return base + 8 * stage; }
   TILESMITH_INLINE u32 Empty() const { return Full() + 8 * kMostStages; }
   TILESMITH_INLINE u32 Data() const {
-    return SharedAddress(shared) + kShape.RingOffset() + stage * kShape.StageBytes();
+    return base + kShape.RingOffset() + stage * kShape.StageBytes();
   }
   TILESMITH_INLINE void Advance(u32 stages) {
     if (++stage == stages) {
@@ -79,13 +81,17 @@ struct Cursor {
     }
   }
 
+  // Shared memory's address.
+  u32 base;
   u32 stage = 0;
   u32 parity = 0;
 };
 
+TILESMITH_INLINE int ShiftOf(const Schedule& schedule, const Work& work) {
+  return work.batch * schedule.shift % kRowClasses;
+}
+
 constexpr bool kClustered = kShape.Multicast() > 1 || kShape.sharing == kInCluster;
-// Until every block of the cluster has finished its products, none may exit or reuse its ring.
-constexpr bool kSyncsAfterProducts = kShape.Multicast() > 1 || kShape.InboxIsRing();
 
 // Ranks count along p, then along q, then through the splits.
 struct Place {

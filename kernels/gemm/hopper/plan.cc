@@ -30,29 +30,39 @@ std::string WgmmaSource(const Shape& shape, v1::DataType p_type, v1::DataType q_
   }
   std::string options = integer ? "" : ", 1, 1";
   if (shape.element_bytes == 2) {
-    absl::StrAppendFormat(&options, ", %d, %d", 1 - shape.p_k_major, 1 - shape.q_k_major);
+    if (shape.widen_p == 0) absl::StrAppend(&options, ", ", 1 - shape.p_k_major);
+    absl::StrAppend(&options, ", ", 1 - shape.q_k_major);
+  }
+  // P is a descriptor, or four registers.
+  std::string p_names = absl::StrCat("%", count + 2);
+  std::string p_constraints = "\"l\"(p)";
+  if (shape.widen_p != 0) {
+    p_names =
+        absl::StrFormat("{%%%d, %%%d, %%%d, %%%d}", count + 2, count + 3, count + 4, count + 5);
+    p_constraints = R"("r"(p[0]), "r"(p[1]), "r"(p[2]), "r"(p[3]))";
   }
   return absl::StrFormat(
-      "TILESMITH_INLINE void Wgmma(Sum* d, u64 p, u64 q, int accumulate) {\n"
+      "TILESMITH_INLINE void Wgmma(Sum* d, auto p, u64 q, int accumulate) {\n"
       "  asm volatile(\"{ .reg .pred add; setp.ne.b32 add, %%%d, 0;"
-      " wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {%s}, %%%d, %%%d, add%s; }\"\n"
-      "      : %s : \"l\"(p), \"l\"(q), \"r\"(accumulate));\n"
+      " wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {%s}, %s, %%%d, add%s; }\"\n"
+      "      : %s : \"l\"(q), \"r\"(accumulate), %s);\n"
       "}\n",
-      count + 2, shape.tile_q, 32 / shape.element_bytes, integer ? "s32" : "f32", PtxType(p_type),
-      PtxType(q_type), absl::StrJoin(names, ", "), count, count + 1, options,
-      absl::StrJoin(constraints, ", "));
+      count + 1, shape.tile_q, 32 / shape.element_bytes, integer ? "s32" : "f32", PtxType(p_type),
+      PtxType(q_type), absl::StrJoin(names, ", "), p_names, count, options,
+      absl::StrJoin(constraints, ", "), p_constraints);
 }
 
 Program ProgramFor(const Shape& shape, const GemmOutput& output, const GemmInput& p,
                    const GemmInput& q) {
   const auto members = std::bit_cast<std::array<int, sizeof(Shape) / sizeof(int)>>(shape);
-  return {.source = absl::StrCat(output.Definitions(),
-                                 "#include \"kernels/gemm/hopper/shape.h\"\n"
-                                 "using namespace tilesmith::hopper;\n"
-                                 "constexpr Shape kShape = {",
-                                 absl::StrJoin(members, ", "), "};\n",
-                                 WgmmaSource(shape, p.tensor.dtype, q.tensor.dtype),
-                                 "#include \"kernels/gemm/hopper/kernel.cu\"\n")};
+  return {.source = absl::StrCat(
+              output.Definitions(),
+              "#include \"kernels/gemm/hopper/shape.h\"\n"
+              "using namespace tilesmith::hopper;\n"
+              "constexpr Shape kShape = {",
+              absl::StrJoin(members, ", "), "};\nconstexpr Type kInputType = Type(", q.tensor.dtype,
+              ");\n", WgmmaSource(shape, (shape.widen_p != 0 ? q : p).tensor.dtype, q.tensor.dtype),
+              "#include \"kernels/gemm/hopper/kernel.cu\"\n")};
 }
 
 bool IsBatched(const Tensor& tensor) { return !tensor.batch.Is(1) && !tensor.batch_stride.Is(0); }
@@ -77,6 +87,18 @@ v1::TensorMap MapOf(const Tensor& tensor, const v1::Address& address, int column
   return map;
 }
 
+// Narrows a matrix to one class of its rows. It then starts at the 16-byte boundary before the
+// class's first row, and has that many more columns.
+void SelectClass(int row_class, Tensor& tensor, v1::Address& address) {
+  const int64_t start = row_class * tensor.row_stride.typical();
+  const int64_t shift = start % kRowClasses;
+  address.mutable_offset_bytes()->set_constant(address.offset_bytes().constant() +
+                                               2 * (start - shift));
+  tensor.rows = CeilDiv(tensor.rows.typical() - row_class, kRowClasses);
+  tensor.columns = tensor.columns + shift;
+  tensor.row_stride = tensor.row_stride * kRowClasses;
+}
+
 v1::TensorMap InputMap(const GemmInput& input, const Shape& shape, bool is_p) {
   const int tile = is_p ? shape.tile_p : shape.tile_q;
   const int sharers = is_p ? shape.cluster_q : shape.cluster_p;
@@ -84,10 +106,28 @@ v1::TensorMap InputMap(const GemmInput& input, const Shape& shape, bool is_p) {
   return MapOf(input.tensor, input.address, Shape::ChunkOf(tile), shape.SlabK() / sharers);
 }
 
-v1::TensorMap OutputMap(const GemmOutput& output, const Shape& shape) {
+// Appends the members of the kernel's Maps.
+void AppendMaps(KernelBuilder& kernel, const Shape& shape, std::vector<GemmInput> inputs,
+                const GemmOutput& output) {
+  const int classes = shape.ByClasses() ? kRowClasses : 1;
+  const GemmInput whole = inputs[0];
+  for (int row_class = 0; classes > 1 && row_class < classes; ++row_class) {
+    GemmInput& part = row_class == 0 ? inputs[0] : inputs.emplace_back(whole);
+    SelectClass(row_class, part.tensor, part.address);
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    kernel.Map(InputMap(inputs[i], shape, classes > 1 ? i != 1 : i % 2 == 0));
+  }
   const int chunk = Shape::ChunkOf(shape.tile_q);
-  return MapOf(output.tensor(), output.address(), output.q_contiguous() ? chunk : 16,
-               output.q_contiguous() ? 16 : chunk);
+  for (int row_class = 0; row_class < classes; ++row_class) {
+    Tensor tensor = output.tensor();
+    v1::Address address = output.address();
+    if (classes > 1) SelectClass(row_class, tensor, address);
+    // A kernel that stores by other means never reads these.
+    kernel.Map(shape.store != kBoxes ? InputMap(inputs[0], shape, true)
+                                     : MapOf(tensor, address, output.q_contiguous() ? chunk : 16,
+                                             output.q_contiguous() ? 16 : chunk));
+  }
 }
 
 }  // namespace
@@ -99,7 +139,8 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   const bool swap = choice.swap != 0;
   const int groups = product.problem.gemm().groups();
   PlanBuilder plan(product.problem, product.target);
-  std::vector<GemmInput> inputs = PrepareInputs(plan, product.target, view);
+  std::vector<GemmInput> inputs =
+      PrepareInputs(plan, product.target, view, product.tolerances[choice.in_place]);
   for (size_t i = 0; swap && i < inputs.size(); i += 2) std::swap(inputs[i], inputs[i + 1]);
   const GemmOutput result(product.problem, plan, swap);
   const GemmOutput output = choice.split_k > 1 ? result.Partials(plan, choice.split_k) : result;
@@ -108,11 +149,13 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   const auto count = [&](bool is_m, int tile) {
     return CeilDiv(is_m ? view.m : view.n, tile) + (is_m ? std::max(groups - 1, 0) : 0);
   };
-  const Expr tiles_p = count(!swap, choice.tile_p * choice.cluster_p);
-  const Expr tiles_q = count(swap, choice.tile_q * choice.cluster_q);
+  const Expr tiles_p =
+      shape.ByClasses() ? tiling.tiles_p : count(!swap, choice.tile_p * choice.cluster_p);
+  const Expr tiles_q =
+      shape.ByClasses() ? tiling.tiles_q : count(swap, choice.tile_q * choice.cluster_q);
   const Expr tiles = tiles_p * tiles_q * view.batch;
   const int step_k = shape.SlabK() * shape.slabs;
-  const Expr first_steps = CeilDiv(view.k, step_k);
+  const Expr first_steps = CeilDiv(view.k + MostShift(shape.shift_k), step_k);
   const Expr steps = first_steps + CeilDiv(product.k[1], step_k);
   Expr units = tiling.resident * choice.blocks;
   if (shape.sharing == kInCluster) units = tiles;
@@ -123,14 +166,8 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   kernel.launch().set_cluster(tiling.cluster > 1 ? tiling.cluster : 0);
   kernel.launch().set_shared_memory_bytes(tiling.shared_bytes);
   kernel.launch().set_dependent_launch(true);
-  int batched = 0;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    kernel.Map(InputMap(inputs[i], shape, i % 2 == 0));
-    batched |= (IsBatched(inputs[i].tensor) ? 1 : 0) << i;
-  }
-  // A kernel that stores by other means never reads this map.
-  kernel.Map(shape.store == kBoxes ? OutputMap(output, shape) : InputMap(inputs[0], shape, true));
-  output.AppendOutput(kernel);
+  AppendMaps(kernel, shape, inputs, output);
+  (shape.ByClasses() ? output.ByRowClasses(kRowClasses) : output).AppendOutput(kernel);
   kernel.Pointer(plan.Operand("group_ends"));
   if (shape.sharing == kStreamK) {
     const int piece_bytes = tiling.cluster * 128 * shape.Team() * shape.Accumulators() * 4;
@@ -141,7 +178,10 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   kernel.Int32(tiles_p).Int32(tiles_q).Int32(tiles).Int32(Min(tiles_p, choice.band));
   kernel.Int32(steps).Int32(first_steps).Int32(int64_t{choice.cluster_k} * choice.split_k);
   kernel.Int32(choice.stages).Int32(choice.prefetch).Int32(groups);
+  int batched = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) batched |= (IsBatched(inputs[i].tensor) ? 1 : 0) << i;
   kernel.Int32(CeilDiv(view.k, kScaleBlock)).Int32(batched);
+  kernel.Int32((shape.shift_k != 0 ? view.a : view.c).row_stride.typical() % kRowClasses);
   if (choice.split_k > 1) AddReduction(plan, product.target, output, choice.split_k, result);
 
   const int64_t step_flops =

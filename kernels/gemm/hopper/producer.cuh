@@ -63,6 +63,12 @@ class Walk {
       work.batch =
           kShape.sharing == kAlone ? input_batch_ * schedule_.splits + split : input_batch_;
     }
+    if constexpr (kShape.ByClasses()) {
+      work.batch = tile_p_ % kRowClasses;
+      work.p = (tile_p_ / kRowClasses * kShape.cluster_p + place.AlongP()) * kShape.tile_p;
+      work.m_end = (m_ - work.batch + kRowClasses - 1) / kRowClasses;
+      if (kShape.shift_q) work.q -= ShiftOf(schedule_, work);
+    }
     return work;
   }
 
@@ -124,11 +130,11 @@ class Walk {
 
 // Calls `copy(offset, x, y)` for each box of this block's share of one slab of an operand. `share`
 // says which of kSharers blocks this is.
-template <int kTile, bool kKMajor, int kSharers, typename Copy>
+template <int kTile, int kRowBytes, bool kKMajor, int kSharers, typename Copy>
 TILESMITH_INLINE void ForEachBox(int line, int k, u32 share, Copy copy) {
   if constexpr (kKMajor) {
     constexpr int kLines = kTile / kSharers;
-    copy(share * kLines * kSlabBytes, k, line + share * kLines);
+    copy(share * kLines * kRowBytes, k, line + share * kLines);
   } else {
     constexpr int kChunk = Shape::ChunkOf(kTile);
     constexpr int kDepth = kShape.SlabK() / kSharers;
@@ -149,7 +155,9 @@ TILESMITH_INLINE void Fetch(const Maps& maps, const Schedule& schedule, const Pl
     step -= schedule.first_product_steps;
     input += 2;
   }
-  const TensorMap& map = maps.inputs[input];
+  const bool is_other_class = kShape.ByClasses() && kSide == 0 && work.batch > 0;
+  const TensorMap& map = maps.inputs[is_other_class ? 1 + work.batch : input];
+  const int first_k = kShape.shift_k && kSide == 1 ? -ShiftOf(schedule, work) : 0;
   const int z = schedule.batched >> input & 1 ? batch : 0;
   // The blocks with this one's p, or with its q.
   constexpr u32 kAlongP = (1 << kShape.cluster_p) - 1;
@@ -159,10 +167,12 @@ TILESMITH_INLINE void Fetch(const Maps& maps, const Schedule& schedule, const Pl
       << place.FirstPeer();
 #pragma unroll
   for (int slab = 0; slab < kShape.slabs; ++slab) {
-    const u32 data = cursor.Data() + slab * kShape.SlabBytes() + kSide * kShape.tile_p * kSlabBytes;
+    const u32 data =
+        cursor.Data() + slab * kShape.SlabBytes() + kSide * kShape.tile_p * kShape.PRowBytes();
     ForEachBox<kSide == 0 ? kShape.tile_p : kShape.tile_q,
+               kSide == 0 ? kShape.PRowBytes() : kSlabBytes,
                kSide == 0 ? kShape.p_k_major : kShape.q_k_major, kSharers>(
-        kSide == 0 ? work.p : work.q, (step * kShape.slabs + slab) * kShape.SlabK(),
+        kSide == 0 ? work.p : work.q, first_k + (step * kShape.slabs + slab) * kShape.SlabK(),
         kSide == 0 ? place.AlongQ() : place.AlongP(), [&](u32 offset, int x, int y) {
           if constexpr (kOnlyToL2) {
             PrefetchBox(map, x, y, z);
@@ -192,7 +202,7 @@ TILESMITH_INLINE void Prefetch(const Maps& maps, const Schedule& schedule, const
 TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m) {
   const Place place;
   Walk walk(schedule, m);
-  Cursor cursor;
+  Cursor cursor = {SharedAddress(shared)};
   // The groups' ends are an input like any other.
   if constexpr (kShape.grouped) WaitForPredecessor();
 #pragma unroll 1
@@ -207,10 +217,13 @@ TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m)
     }
     // With the last loads on their way, the next kernel's prefetches queue right behind them.
     if (work.steps == 0) AdmitSuccessor();
-    if (kShape.sharing == kInCluster && !first) return;
+    if (kShape.sharing == kInCluster && !first) break;
     Await(cursor.Empty(), cursor.parity ^ 1);
     TheControl().work[cursor.stage] = work;
-    if (work.steps == 0) return Arrive(cursor.Full());
+    if (work.steps == 0) {
+      Arrive(cursor.Full());
+      break;
+    }
 #pragma unroll 1
     for (u32 step = work.first_step;;) {
       ArriveExpecting(cursor.Full(), kShape.StageBytes());
@@ -220,5 +233,11 @@ TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m)
       if (++step == work.first_step + work.steps) break;
       Await(cursor.Empty(), cursor.parity ^ 1);
     }
+  }
+  // Other blocks' consumers signal this block's barriers, so it must outlast their last release.
+#pragma unroll 1
+  for (u32 i = 0; kShape.Multicast() > 1 && i < schedule.stages; ++i) {
+    Await(cursor.Empty(), cursor.parity ^ 1);
+    cursor.Advance(schedule.stages);
   }
 }

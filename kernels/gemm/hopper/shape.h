@@ -16,6 +16,9 @@ inline constexpr int kControlBytes = 1024;
 inline constexpr int kRoundColumns = 64;
 inline constexpr int kRoundBytes = 16 * kRoundColumns * 2;
 
+// Rows of 16-bit elements that are this far apart are equally far from a 16-byte boundary.
+inline constexpr int kRowClasses = 8;
+
 // How blocks that share a tile's k bring their sums together.
 enum Sharing : int {
   // They do not: a block has all of k, or its part goes to scratch for a second kernel.
@@ -48,6 +51,9 @@ struct Shape {
   constexpr int Strips() const { return (tile_p + 15) / 16; }
   constexpr int Multicast() const { return cluster_p * cluster_q; }
   constexpr int SlabK() const { return kSlabBytes / element_bytes; }
+  // A tile then takes its rows from one class. Each class has its own tensor maps, which start at
+  // the boundary before its first row, so that unaligned rows need no copy.
+  constexpr bool ByClasses() const { return shift_k || shift_q; }
   constexpr bool IsStaged() const { return store == kBoxes || store == kRows; }
 
   // The widest of 64, 32 and 16 elements that divides `extent`.
@@ -58,7 +64,8 @@ struct Shape {
 
   // An estimate of a consumer thread's needs.
   constexpr int Registers() const {
-    return Accumulators() + (promote ? tile_q / 2 : 0) + (deferred ? Accumulators() / 2 : 0) + 36;
+    return Accumulators() + (promote ? tile_q / 2 : 0) + (deferred ? Accumulators() / 2 : 0) +
+           (widen_p ? 32 : 0) + 36;
   }
   // A quarter of a multiprocessor has 512 registers per lane, and warps are dealt out to quarters.
   constexpr int RegisterLimit(int blocks) const {
@@ -78,7 +85,8 @@ struct Shape {
   // The blocks that registers leave room for on one multiprocessor, up to 2.
   constexpr int Blocks() const { return Registers() + 8 <= RegisterLimit(2) ? 2 : 1; }
 
-  constexpr int SlabBytes() const { return (tile_p + tile_q) * kSlabBytes; }
+  constexpr int PRowBytes() const { return widen_p ? kSlabBytes / 2 : kSlabBytes; }
+  constexpr int SlabBytes() const { return tile_p * PRowBytes() + tile_q * kSlabBytes; }
   constexpr int StageBytes() const { return slabs * SlabBytes(); }
   // A fragment is 16 x 8 sums.
   constexpr int Fragments() const { return Strips() * tile_q / 8; }
@@ -105,8 +113,15 @@ struct Shape {
                        (q_k_major ? tile_q % (8 * cluster_p) : tile_q % 16 + 8 % cluster_p) == 0;
     const bool stores =
         IsStaged() ? tile_p % 16 == 0 && tile_q % 16 == 0 && sharing != kInCluster : !deferred;
+    // Only an axis that is not the contiguous one can start anywhere.
+    const bool classes =
+        !ByClasses() || (!swap && !grouped && !second_product && tile_p >= 64 && IsStaged() &&
+                         (shift_k ? p_k_major && !q_k_major && !shift_q : q_k_major));
+    const bool widening = !widen_p || (p_k_major && tile_p % (16 * cluster_q) == 0 && !deferred);
     const bool roles = !ping_pong || (consumers == 2 && sharing != kInCluster);
-    return tiles && loads && stores && roles && Registers() <= ConsumerRegisters() &&
+    // The compiler wants each single product to fit the registers that a thread starts with.
+    const bool fits = Registers() <= ConsumerRegisters() && tile_q / 2 + 26 <= RegisterLimit(1);
+    return tiles && loads && stores && roles && widening && fits && classes &&
            (!grouped || (Multicast() == 1 && sharing == kAlone));
   }
 
@@ -134,6 +149,12 @@ struct Shape {
   int block_scales;
   int second_product;
   int grouped;
+  // A's rows are not aligned: a class's k starts below 0, and B is loaded to match.
+  int shift_k;
+  // The output's rows are not aligned: a class's columns start below 0, and B is loaded to match.
+  int shift_q;
+  // P is int8, and is widened in registers. Its slabs are half as long.
+  int widen_p;
 };
 
 }  // namespace tilesmith::hopper

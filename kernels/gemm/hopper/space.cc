@@ -25,7 +25,11 @@ class Space {
         for (const int tile_q : Sides(kTilesQ, product_.SizeQ(choice.swap), choice.swap != 0)) {
           choice.tile_p = tile_p;
           choice.tile_q = tile_q;
-          if (!IsWasteful(choice)) ChooseCluster(choice);
+          if (IsWasteful(choice)) continue;
+          const bool has_way =
+              choice.swap != 0 ? product_.may_widen : product_.may_shift_k || product_.may_shift_q;
+          for (choice.in_place = 0; choice.in_place <= (has_way ? 1 : 0); ++choice.in_place)
+            ChooseCluster(choice);
         }
       }
     }

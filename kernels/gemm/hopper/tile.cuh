@@ -28,7 +28,7 @@ struct Warp {
 // Where a tile's valid rows and columns end.
 struct Ends {
   TILESMITH_INLINE Ends(const Output& output, const Work& work)
-      : p(kShape.grouped && !kShape.swap ? work.m_end : output.p_size),
+      : p((kShape.grouped && !kShape.swap) || kShape.ByClasses() ? work.m_end : output.p_size),
         q(kShape.grouped && kShape.swap ? work.m_end : output.q_size) {
     if (kShape.tile_p < 64) p = min(p, work.p + kShape.tile_p);
   }
@@ -150,46 +150,61 @@ TILESMITH_INLINE bool JoinPieces(Sums& sums, const Schedule& schedule, const Wor
 // Holds a finished tile as 16-bit pairs, and stores it through shared memory a round at a time.
 // Each warp has its own buffers, so warps never wait for each other.
 class StagedTile {
+  static constexpr int kBox = Shape::ChunkOf(kShape.tile_q);
+  static constexpr int kRoundsAcross = (kShape.tile_q + kRoundColumns - 1) / kRoundColumns;
+  static constexpr u32 kRounds = kRepeats * kRoundsAcross;
+
  public:
   TILESMITH_INLINE bool HasRounds() const { return round_ < kRounds; }
 
-  TILESMITH_INLINE void Take(Sums& sums, const Output& output, const Work& work, const Warp& warp) {
+  // Unless the shape defers it, this also stores the tile. The rounds are a recursion because the
+  // compiler declines to unroll a loop of this size, and then keeps the sums in local memory.
+  template <int kRound = 0>
+  TILESMITH_INLINE void Take(Sums& sums, const Maps& maps, const Output& output, const Work& work,
+                             const Warp& warp) {
     constexpr Epilogue epilogue = kEpilogue;
+    constexpr int kRepeat = kRound / kRoundsAcross;
+    constexpr int kFirst = kRound % kRoundsAcross * kRoundColumns / 4;
+    constexpr int kEnd = Least(kFirst + kRoundColumns / 4, 2 * kColumnGroups);
+    const auto finish = [&](int p, int q, Sum sum) {
+      return Finish(epilogue, output, work.batch, p, kShape.shift_q ? max(q, 0) : q, sum);
+    };
     work_ = work;
-    round_ = 0;
+    round_ = kShape.deferred ? 0 : kRound;
 #pragma unroll
-    for (int repeat = 0; repeat < kRepeats; ++repeat) {
-#pragma unroll
-      for (int pair = 0; pair < 2 * kColumnGroups; ++pair) {
-        const Sum* const two = sums.At(repeat, pair / 2).sums + pair % 2 * 2;
-        const int p = work.p + warp.Row(repeat) + warp.lane / 4 + pair % 2 * 8;
-        const int q = work.q + pair / 2 * 8 + warp.lane % 4 * 2;
-        pairs_[repeat][pair] =
-            PackPair(epilogue.type, Finish(epilogue, output, work.batch, p, q, two[0]),
-                     Finish(epilogue, output, work.batch, p, q + 1, two[1]));
-      }
+    for (int pair = kFirst; pair < kEnd; ++pair) {
+      const Sum* const two = sums.At(kRepeat, pair / 2).sums + pair % 2 * 2;
+      // A class's rows past its end may lie past the output's.
+      const int p = Least(work.p + warp.Row(kRepeat) + int(warp.lane / 4) + pair % 2 * 8,
+                          kShape.ByClasses() ? work.m_end - 1 : 0x7FFFFFFF);
+      const int q = work.q + pair / 2 * 8 + warp.lane % 4 * 2;
+      pairs_[kRepeat][pair] =
+          PackPair(epilogue.type, finish(p, q, two[0]), finish(p, q + 1, two[1]));
     }
+    if constexpr (!kShape.deferred) StoreRound<kRound, kRound + 1>(maps, output, warp);
+    if constexpr (kRound + 1 < kRounds) Take<kRound + 1>(sums, maps, output, work, warp);
   }
 
-  TILESMITH_INLINE void StoreRound(const TensorMap& map, const Output& output, const Warp& warp) {
+  // Stores the next round, which lies in the given range.
+  template <int kFirst = 0, int kEnd = kRounds>
+  TILESMITH_INLINE void StoreRound(const Maps& maps, const Output& output, const Warp& warp) {
     const u32 offset = kControlBytes + (2 * warp.index + buffer_) * kRoundBytes;
     const u32 buffer = SharedAddress(shared) + offset;
     // The elected lane is always the same, and the others have no stores to wait for.
     if constexpr (kShape.store == kBoxes) AwaitStoreSources<1>();
     __syncwarp();
 #pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      if (round != round_) continue;
+    for (int round = kFirst; round < kEnd; ++round) {
 #pragma unroll
       for (int column = 0; column < kRoundColumns; column += 16) {
         const int q = round % kRoundsAcross * kRoundColumns + column;
-        if (q >= kShape.tile_q) break;
+        if (q >= kShape.tile_q) continue;
         const u32 lane = warp.lane;
         const u32 place =
             kEpilogue.q_contiguous
                 ? PlaceOf(lane % 16, column + lane / 16 * 8)
                 : Swizzle((column + lane / 16 * 8 + lane % 8) * 32 + lane / 8 % 2 * 16, 32);
-        StoreMatrices<!kEpilogue.q_contiguous>(buffer + place,
+        StoreMatrices<!kEpilogue.q_contiguous>(round == round_, buffer + place,
                                                &pairs_[round / kRoundsAcross][q / 4]);
       }
     }
@@ -198,15 +213,20 @@ class StagedTile {
     const Ends ends(output, work_);
     if constexpr (kShape.store == kBoxes) FenceForCopies();
     __syncwarp();
-    const bool by_boxes = kShape.store == kBoxes && (!kShape.grouped || p + 16 <= ends.p);
+    // A box is clipped to its map, which knows neither a group's end nor a shifted row's ends.
+    const bool by_boxes =
+        kShape.store == kBoxes && (!kShape.grouped || p + 16 <= ends.p) &&
+        (!kShape.shift_q || (work_.q + first >= 0 && work_.q + first + kRoundColumns <= ends.q));
     if (!by_boxes) CopyRows(offset, output, p, first, ends, warp.lane);
     if (kShape.store == kBoxes && ElectOne()) {
 #pragma unroll
       for (int column = 0; column < kRoundColumns; column += kBox) {
         if (!by_boxes || first + column >= kShape.tile_q) break;
-        const int q = work_.q + first + column;
-        StoreBox(buffer + column * 32, map, kEpilogue.q_contiguous ? q : p,
-                 kEpilogue.q_contiguous ? p : q, work_.batch);
+        // A shifted class's map starts as far below column 0 as its tiles do.
+        const int q = (kShape.shift_q ? (work_.q + 7) & ~7 : work_.q) + first + column;
+        StoreBox(buffer + column * 32, maps.outputs[kShape.ByClasses() ? work_.batch : 0],
+                 kEpilogue.q_contiguous ? q : p, kEpilogue.q_contiguous ? p : q,
+                 kShape.ByClasses() ? 0 : work_.batch);
       }
       CommitStores();
     }
@@ -215,10 +235,6 @@ class StagedTile {
   }
 
  private:
-  static constexpr int kBox = Shape::ChunkOf(kShape.tile_q);
-  static constexpr int kRoundsAcross = (kShape.tile_q + kRoundColumns - 1) / kRoundColumns;
-  static constexpr u32 kRounds = kRepeats * kRoundsAcross;
-
   // In a buffer whose rows run along q.
   static TILESMITH_INLINE u32 PlaceOf(u32 row, u32 column) {
     return Swizzle((column / kBox * 16 + row) * 2 * kBox + column % kBox * 2, 2 * kBox);
@@ -240,7 +256,7 @@ class StagedTile {
       }
 #pragma unroll
       for (int i = 0; i < 4; ++i, row_start += output.stride) {
-        if (p + row + i < ends.p && q < q_end) row_start[0] = values[i][0];
+        if (p + row + i < ends.p && q >= 0 && q < q_end) row_start[0] = values[i][0];
         if (p + row + i < ends.p && q + 32 < q_end) row_start[32] = values[i][1];
       }
     }

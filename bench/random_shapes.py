@@ -1,0 +1,118 @@
+"""Prints a shapes file of GEMMs drawn at random, the same number from each class."""
+
+import argparse
+import math
+import random
+from collections.abc import Callable
+
+# The batch, m, n, k and layout.
+Shape = tuple[int, int, int, int, str]
+
+# The hidden and feed-forward widths of open language models.
+_MODELS = (
+    (896, 4864),
+    (1024, 4096),
+    (1536, 8960),
+    (2048, 5632),
+    (2560, 6912),
+    (3072, 8192),
+    (3584, 18944),
+    (4096, 11008),
+    (5120, 13824),
+    (7168, 18432),
+    (8192, 28672),
+)
+
+
+def _between(low: int, high: int, step: int = 1) -> int:
+    """Evenly spread in the logarithm."""
+    return round(math.exp(random.uniform(math.log(low), math.log(high))) / step) * step
+
+
+def _linear(m: int) -> Shape:
+    """A layer's projection, or one rank's part of it, with 2 to 64 million weights."""
+    while True:
+        hidden, wide = random.choice(_MODELS)
+        ranks = random.choice((1, 1, 2, 4, 8))
+        n, k = random.choice(
+            (
+                (hidden * 3 // 2 // ranks, hidden),
+                (hidden, hidden // ranks),
+                (wide // ranks, hidden),
+                (hidden, wide // ranks),
+            )
+        )
+        if 2e6 <= n * k <= 64e6 and n % 8 == 0 and k % 8 == 0:
+            return 1, m, n, k, "nt"
+
+
+def _large() -> Shape:
+    _, m, n, k, _ = _linear(_between(4096, 16384, 8))
+    layout = random.choice(("nt", "nt", "nn", "tn"))
+    return (1, n, k, m, layout) if layout == "tn" else (1, m, n, k, layout)
+
+
+def _skinny() -> Shape:
+    return random.choice(
+        (
+            (1, _between(8, 64, 8), _between(1024, 8192, 64), _between(4096, 32768, 64), "tn"),
+            (1, _between(128, 2048), _between(16, 256, 8), _between(2048, 8192, 128), "nt"),
+            (1, _between(32, 192, 8), _between(32, 192, 8), _between(32768, 262144, 8), "nn"),
+        )
+    )
+
+
+def _batched() -> Shape:
+    tokens, head = _between(128, 1024, 8), random.choice((64, 64, 80, 128))
+    heads = _between(32, 512, 4)
+    expert = (_between(8, 128), _between(512, 2048, 64), _between(1024, 4096, 64))
+    return random.choice(
+        (
+            (heads, tokens, tokens, head, "nt"),
+            (heads, tokens, head, tokens, "nn"),
+            (_between(8, 64), *expert, "nt"),
+        )
+    )
+
+
+def _unaligned() -> Shape:
+    tokens, hidden = _between(1024, 4096, 8), _between(512, 2048, 128)
+    vocabulary = _between(20000, 60000) | 1
+    side = _between(800, 5000)
+    m, n, k = (side + random.randrange(200) | 1 for _ in range(3))
+    return random.choice(
+        (
+            (1, tokens, vocabulary, hidden, "nt"),
+            (1, tokens, hidden, vocabulary, "nn"),
+            (1, m, n, k, "nt"),
+            (1, m, n, k, "nn"),
+        )
+    )
+
+
+_CLASSES: dict[str, Callable[[], Shape]] = {
+    "decode": lambda: _linear(_between(1, 64)),
+    "mid": lambda: _linear(_between(128, 1536)),
+    "large": _large,
+    "skinny": _skinny,
+    "batched": _batched,
+    "unaligned": _unaligned,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("count", type=int, help="shapes per class")
+    parser.add_argument("classes", nargs="*", help=f"default: all of {', '.join(_CLASSES)}")
+    options = parser.parse_args()
+    random.seed(options.seed)
+    print("name,class,dtype,batch,m,n,k,layout")
+    for name in options.classes or _CLASSES:
+        for index in range(options.count):
+            dtype = random.choice(("bf16", "bf16", "fp16"))
+            print(f"{name}.{index}", name, dtype, *_CLASSES[name](), sep=",")
+
+
+if __name__ == "__main__":
+    main()
