@@ -16,6 +16,8 @@ constexpr double kScreenSampleMicroseconds = 150;
 constexpr double kFinalSampleMicroseconds = 1200;
 // A launch this long needs no repeats to be timed well enough.
 constexpr double kLongLaunchMicroseconds = 50'000;
+// A launch that is slow for its operands' size takes fewer sets of them, to keep to its time limit.
+constexpr double kLongCycleMicroseconds = 200'000;
 constexpr int kScreenSamples = 3;
 constexpr int kFinalRounds = 9;
 // After this many rounds, only close contenders go on.
@@ -137,12 +139,13 @@ absl::Status Examiner::Record(Entrant& entrant, double least_us) {
   const double launch_us = std::max(entrant.once_us - 4, 2.0);
   const Footprint& footprint = workload_->footprint();
   // Whole cycles, so that a replay finds nothing of the one before in the cache.
-  const int sets = footprint.sets;
+  const int sets =
+      std::clamp(static_cast<int>(kLongCycleMicroseconds / launch_us), 1, footprint.sets);
   const int launches = sets * static_cast<int>(std::ceil(least_us / (launch_us * sets)));
   v1::Measurement::Conditions& conditions = *entrant.measurement.mutable_conditions();
   conditions.set_launches_per_sample(launches);
   conditions.set_operand_sets(sets);
-  conditions.set_cold_cache(footprint.cold_cache);
+  conditions.set_cold_cache(footprint.cold_cache && sets == footprint.sets);
   const Launcher* const launcher = entrant.launcher.get();
   absl::StatusOr<std::unique_ptr<Recording>> recording =
       harness_.device().Record([this, launcher, launches](Stream stream) {
