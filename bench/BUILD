@@ -19,6 +19,15 @@ cc_binary(
     ],
 )
 
+cc_binary(
+    name = "estimates",
+    srcs = ["estimates.cc"],
+    deps = [
+        "//server:estimator",
+        "@conda//:absl",
+    ],
+)
+
 filegroup(
     name = "bundle_files",
     srcs = glob(["*.py"]) + [

@@ -13,6 +13,7 @@ cc_library(
     deps = [
         "//kernels/problem",
         "//kernels/runtime",
+        "//proto:estimation_service",
         "//proto:status",
         "//proto:tuning_service",
         "@conda//:absl",

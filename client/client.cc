@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -11,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
+#include "proto/estimation_service.grpc.pb.h"
 #include "proto/status.h"
 #include "proto/tuning_service.grpc.pb.h"
 
@@ -18,6 +20,7 @@ namespace tilesmith {
 namespace {
 
 using Stub = v1::TuningService::Stub;
+using EstimationStub = v1::EstimationService::Stub;
 
 constexpr absl::Duration kConnectTimeout = absl::Seconds(5);
 constexpr absl::Duration kCallTimeout = absl::Seconds(30);
@@ -103,29 +106,35 @@ class Client::Channel {
     if (std::string_view port = address_; absl::ConsumePrefix(&port, "localhost:")) {
       literal = absl::StrCat("127.0.0.1:", port);
     }
-    stub_ = v1::TuningService::NewStub(
-        grpc::CreateCustomChannel(literal, grpc::InsecureChannelCredentials(), arguments));
+    const std::shared_ptr<grpc::Channel> channel =
+        grpc::CreateCustomChannel(literal, grpc::InsecureChannelCredentials(), arguments);
+    stubs_ = {v1::TuningService::NewStub(channel), v1::EstimationService::NewStub(channel)};
   }
 
-  template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                             Response*),
+  template <typename Service, typename Request, typename Response>
+  absl::StatusOr<Response> Call(grpc::Status (Service::*method)(grpc::ClientContext*,
+                                                                const Request&, Response*),
                                 const Request& request, absl::Duration timeout = kCallTimeout) {
     grpc::ClientContext context;
     context.set_deadline(DeadlineIn(timeout));
     Response response;
-    RETURN_IF_ERROR(Explain((*stub_.*method)(&context, request, &response)));
+    RETURN_IF_ERROR(Explain((stub<Service>().*method)(&context, request, &response)));
     return response;
   }
 
   absl::Status Tune(const v1::TuneRequest& request, const TuneObserver& observer,
                     absl::Duration timeout) {
     TuneCall call(observer, timeout);
-    const grpc::Status status = call.Run(*stub_, request);
+    const grpc::Status status = call.Run(stub<Stub>(), request);
     return call.objection().ok() ? Explain(status) : call.objection();
   }
 
  private:
+  template <typename Service>
+  Service& stub() {
+    return *std::get<std::unique_ptr<Service>>(stubs_);
+  }
+
   absl::Status Explain(const grpc::Status& status) const {
     switch (status.error_code()) {
       // A server that is ending cancels the calls that it has not begun.
@@ -144,7 +153,7 @@ class Client::Channel {
   }
 
   const std::string address_;
-  std::unique_ptr<Stub> stub_;
+  std::tuple<std::unique_ptr<Stub>, std::unique_ptr<EstimationStub>> stubs_;
 };
 
 v1::Scope ScopeOf(const v1::Device& device) {
@@ -179,6 +188,11 @@ absl::StatusOr<Client> Client::Connect(const std::string& address) {
 
 absl::StatusOr<v1::LookupResponse> Client::Lookup(const v1::LookupRequest& request) const {
   return channel_->Call(&Stub::Lookup, request);
+}
+
+absl::StatusOr<v1::EstimateResponse> Client::Estimate(const v1::EstimateRequest& request,
+                                                      absl::Duration timeout) const {
+  return channel_->Call(&EstimationStub::Estimate, request, timeout);
 }
 
 absl::StatusOr<v1::Answer> Client::Tune(const v1::Scope& scope, const v1::Problem& problem,

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "proto/estimation_service.pb.h"
 #include "proto/tuning_service.pb.h"
 
 namespace tilesmith {
@@ -39,6 +40,11 @@ class Client {
 
   // Stored answers, or else predictions. Never measures.
   absl::StatusOr<v1::LookupResponse> Lookup(const v1::LookupRequest& request) const;
+
+  // The costs of problems and graphs. Never measures. It fails as proto/estimation_service.proto
+  // says, and takes about a millisecond for each problem that is new to the server.
+  absl::StatusOr<v1::EstimateResponse> Estimate(const v1::EstimateRequest& request,
+                                                absl::Duration timeout = absl::Minutes(10)) const;
 
   // One problem's stored answer. If there is none, waits for a worker to measure it.
   absl::StatusOr<v1::Answer> Tune(const v1::Scope& scope, const v1::Problem& problem,

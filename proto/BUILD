@@ -55,6 +55,33 @@ cc_proto(
     ],
 )
 
+cc_proto(
+    name = "graph",
+    deps = [":problem"],
+)
+
+cc_proto(
+    name = "estimate",
+    deps = [
+        ":answer",
+        ":graph",
+        ":measurement",
+        ":problem",
+    ],
+)
+
+cc_proto(
+    name = "estimation_service",
+    grpc = True,
+    deps = [
+        ":estimate",
+        ":graph",
+        ":problem",
+        ":target",
+        ":tuning_service",
+    ],
+)
+
 cc_library(
     name = "status",
     hdrs = ["status.h"],

@@ -51,6 +51,7 @@ cc_library(
 cc_library(
     name = "server",
     srcs = [
+        "estimation_service.cc",
         "server.cc",
         "services.h",
         "stream.h",
@@ -65,6 +66,8 @@ cc_library(
     ],
     deps = [
         ":core",
+        ":estimator",
+        "//proto:estimation_service",
         "//proto:status",
         "//proto:tuning_service",
         "//proto:worker_service",
@@ -98,5 +101,23 @@ cc_test(
         "@conda//:gtest_main",
         "@conda//:protobuf",
         "@conda//:rapidcheck",
+    ],
+)
+
+cc_library(
+    name = "estimator",
+    srcs = ["estimator.cc"],
+    hdrs = ["estimator.h"],
+    visibility = [
+        "//bench:__subpackages__",
+        "//client/cli:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":core",
+        "//proto:estimation_service",
+        "//proto:status",
+        "//tuner/cost:estimation",
+        "@conda//:absl",
     ],
 )

@@ -16,6 +16,7 @@
 #include "proto/status.h"
 #include "server/addresses.h"
 #include "server/core.h"
+#include "server/estimator.h"
 #include "server/limits.h"
 #include "server/private_socket.h"
 #include "server/services.h"
@@ -78,6 +79,7 @@ class GrpcServer final : public Server {
   // Adds what every server has, and starts it. Null if that fails.
   grpc::Server* Build(grpc::ServerBuilder& builder) {
     builder.RegisterService(services_.emplace_back(MakeTuningService(core_, streams_)).get());
+    builder.RegisterService(services_.emplace_back(MakeEstimationService(estimator_)).get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
     return server != nullptr ? servers_.emplace_back(std::move(server)).get() : nullptr;
@@ -108,6 +110,7 @@ class GrpcServer final : public Server {
 
   // Each uses those above it.
   Core core_;
+  Estimator estimator_{core_.fleet, core_.index};
   OpenStreams streams_;
   std::vector<std::unique_ptr<grpc::Service>> services_;
   std::vector<std::unique_ptr<grpc::Server>> servers_;

@@ -1,4 +1,4 @@
-// The gRPC services. Each serves on one grpc::Server, which `core` and `streams` must outlive.
+// The gRPC services. Each serves on one grpc::Server, which the arguments must outlive.
 #pragma once
 
 #include <memory>
@@ -10,9 +10,11 @@ class Service;
 namespace tilesmith {
 
 struct Core;
+class Estimator;
 class OpenStreams;
 
 std::unique_ptr<grpc::Service> MakeTuningService(Core& core, OpenStreams& streams);
+std::unique_ptr<grpc::Service> MakeEstimationService(Estimator& estimator);
 std::unique_ptr<grpc::Service> MakeWorkerService(Core& core, OpenStreams& streams);
 
 }  // namespace tilesmith

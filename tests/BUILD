@@ -28,6 +28,7 @@ cc_test(
     name = "end_to_end_test",
     srcs = [
         "bad_input_test.cc",
+        "estimate_test.cc",
         "faults_test.cc",
         "library_test.cc",
         "sharing_test.cc",
@@ -37,6 +38,7 @@ cc_test(
         ":harness",
         "//client",
         "//kernels/runtime",
+        "//proto:estimate",
         "//proto:identity",
         "//tuner/search:device_tuner",
         "//tuner/search:faulty_family",
@@ -52,5 +54,18 @@ cc_test(
         ":harness",
         "//kernels/runtime",
         "//proto:identity",
+    ],
+)
+
+cc_test(
+    name = "reference_test",
+    srcs = ["reference_test.cc"],
+    data = glob(["reference/*.jsonl"]),
+    env_inherit = ["TILESMITH_REFERENCE_DIR"],
+    deps = [
+        ":harness",
+        "//client",
+        "@conda//:absl",
+        "@conda//:protobuf",
     ],
 )

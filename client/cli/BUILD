@@ -1,10 +1,12 @@
 cc_library(
     name = "output",
     srcs = [
+        "estimate_output.cc",
         "output.cc",
         "progress_bar.cc",
     ],
     hdrs = [
+        "estimate_output.h",
         "output.h",
         "progress_bar.h",
     ],
@@ -12,6 +14,7 @@ cc_library(
         "//client/formats",
         "//kernels/problem",
         "//proto:answer",
+        "//proto:estimate",
         "//proto:identity",
         "//proto:job",
         "@conda//:absl",
@@ -24,6 +27,9 @@ cc_library(
     srcs = [
         "connection.cc",
         "connection.h",
+        "estimate.cc",
+        "inputs.cc",
+        "inputs.h",
         "local_worker.cc",
         "local_worker.h",
         "results.cc",
@@ -39,10 +45,12 @@ cc_library(
         ":output",
         "//client",
         "//client/formats",
+        "//client/formats:models",
         "//kernels/problem",
         "//kernels/runtime",
         "//proto:status",
         "//server",
+        "//server:estimator",
         "//tuner/search:device_tuner",
         "//tuner/worker",
         "@conda//:absl",

@@ -2,6 +2,8 @@
 // results to stdout and its notes to stderr, and returns the error that ends it, unprinted.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,13 +21,29 @@ struct ServerChoice {
   std::string database;
 };
 
-struct TuneCommand {
-  // One problem, or else a file.
+// A step of the model whose Hugging Face config is the file `config`.
+struct ModelChoice {
+  std::string config;
+  std::string phase = "prefill";
+  int64_t batch = 1;
+  // 0: the default.
+  int64_t length = 0;
+  int64_t tensor_parallel = 1;
+  std::string dtype;
+};
+
+// One problem, a file of them, or a model.
+struct ProblemInputs {
+  int CountGiven() const { return (operation != nullptr) + !file.empty() + !model.config.empty(); }
+
   const OperationSyntax* operation = nullptr;
   std::string shape;
   OptionValues values;
   std::string file;
+  ModelChoice model;
+};
 
+struct TuneCommand : ProblemInputs {
   ServerChoice server;
   std::string device;
   std::string target;
@@ -35,6 +53,16 @@ struct TuneCommand {
   // How long the target may be without a worker.
   double wait_seconds = 30;
   bool exhaustive = false;
+  bool json = false;
+};
+
+struct EstimateCommand : ProblemInputs {
+  std::string graph;
+  ServerChoice server;
+  std::string target;
+  std::string target_file;
+  std::vector<std::string> families;
+  std::optional<uint32_t> depth;
   bool json = false;
 };
 
@@ -68,6 +96,7 @@ struct PlanCommand {
 };
 
 absl::Status Run(const TuneCommand& command);
+absl::Status Run(const EstimateCommand& command);
 absl::Status Run(const ResultsCommand& command);
 absl::Status Run(const PlanCommand& command);
 

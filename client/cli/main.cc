@@ -30,6 +30,21 @@ std::string CheckSeconds(const std::string& text) {
   return absl::StrCat(Quoted(text), " is no time; give seconds, above 0 and up to ", kMaxSeconds);
 }
 
+// CLI11 by itself would read a leading zero as octal.
+const CLI::Validator& Count() {
+  static const CLI::Validator validator(
+      [](std::string& text) -> std::string {
+        int64_t count = 0;
+        if (!absl::SimpleAtoi(text, &count) || count < 1) {
+          return absl::StrCat(Quoted(text), " is no count; give a whole number from 1");
+        }
+        text = absl::StrCat(count);
+        return "";
+      },
+      "");
+  return validator;
+}
+
 // An unset shell variable must not choose the default database or device.
 std::string CheckNotEmpty(const std::string& text) {
   return text.empty() ? "it is empty; give a value, or leave the option out" : "";
@@ -57,8 +72,8 @@ void AddServerChoice(CLI::App& app, ServerChoice& choice) {
       ->excludes(AddDatabase(app, choice.database));
 }
 
-void AddOperation(CLI::App& tune, const OperationSyntax& operation, TuneCommand& command) {
-  CLI::App& app = *tune.add_subcommand(operation.name, operation.help);
+void AddOperation(CLI::App& parent, const OperationSyntax& operation, ProblemInputs& command) {
+  CLI::App& app = *parent.add_subcommand(operation.name, operation.help);
   app.fallthrough();
   app.callback([&] { command.operation = &operation; });
   app.add_option("shape", command.shape,
@@ -80,22 +95,57 @@ void AddOperation(CLI::App& tune, const OperationSyntax& operation, TuneCommand&
   }
 }
 
-void Declare(CLI::App& app, TuneCommand& command) {
+void AddModel(CLI::App& app, ModelChoice& model) {
+  CLI::Option* config = AddText(app, "--model", "FILE", model.config, "A Hugging Face config.json");
+  const auto add_size = [&](const char* flag, int64_t& size, const char* help) {
+    app.add_option(flag, size, help)->type_name("N")->transform(Count())->needs(config);
+  };
+  AddText(app, "--phase", "NAME", model.phase, "The model's step (default: prefill)")
+      ->check(CLI::IsMember({"prefill", "decode", "train"}))
+      ->needs(config);
+  add_size("--batch", model.batch, "The model's sequences (default: 1)");
+  add_size("--length", model.length, "The tokens in each sequence (default: 2048)");
+  add_size("--tensor-parallel,--tp", model.tensor_parallel, "The devices that share each layer");
+  AddText(app, "--dtype", "TYPE", model.dtype, "In place of the model's own type")->needs(config);
+}
+
+void AddInputs(CLI::App& app, ProblemInputs& inputs) {
   app.require_subcommand(0, 1);
-  AddText(app, "--file", "FILE", command.file, "Problems, as CSV or JSON Lines");
+  AddText(app, "--file", "FILE", inputs.file, "Problems, as CSV or JSON Lines");
+  for (const OperationSyntax& operation : Operations()) AddOperation(app, operation, inputs);
+  AddModel(app, inputs.model);
+}
+
+void AddFamilies(CLI::App& app, std::vector<std::string>& families) {
+  AddText(app, "--families", "A,B", families, "Only these families of kernels")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+}
+
+void Declare(CLI::App& app, TuneCommand& command) {
+  AddInputs(app, command);
   AddServerChoice(app, command.server);
   AddText(app, "--device", "NAME", command.device,
           "cuda:N or cpu (default: the first GPU, else the CPU)");
   AddText(app, "--target", "NAME", command.target, "A kind of device: h100, h200, cpu, ...");
-  AddText(app, "--families", "A,B", command.families, "Search only these families of kernels")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  AddFamilies(app, command.families);
   AddSeconds(app, "--budget", command.budget_seconds,
              "For each problem's search (default: 10, or 600 if exhaustive)");
   AddSeconds(app, "--wait", command.wait_seconds, "How long the target may be without a worker");
   app.add_flag("--exhaustive", command.exhaustive, "Try every legal config");
   app.add_flag("--json", command.json, "Print a line of JSON for each problem");
-  for (const OperationSyntax& operation : Operations()) AddOperation(app, operation, command);
+}
+
+void Declare(CLI::App& app, EstimateCommand& command) {
+  AddInputs(app, command);
+  AddText(app, "--graph", "FILE", command.graph, "A graph, as JSON or as a binary .pb");
+  AddServerChoice(app, command.server);
+  AddText(app, "--target", "NAME", command.target, "h100, mi300x, ... (default: this machine's)")
+      ->excludes(AddText(app, "--target-file", "FILE", command.target_file, "Your own, as JSON"));
+  AddFamilies(app, command.families);
+  app.add_option("--depth", command.depth, "Of the modules shown; 0 for all (default: 2)")
+      ->type_name("N");
+  app.add_flag("--json", command.json, "Print a line of JSON for each problem, or for the graph");
 }
 
 void Declare(CLI::App& app, ServeCommand& command) {
@@ -143,6 +193,7 @@ int Main(int argc, char** argv) {
   app.require_subcommand(0, 1);
   absl::Status status;
   AddCommand<TuneCommand>(app, "tune", "Answer problems, measuring those that are new", status);
+  AddCommand<EstimateCommand>(app, "estimate", "Price problems, a graph or a model", status);
   AddCommand<ResultsCommand>(app, "results", "List stored results", status);
   AddCommand<PlanCommand>(app, "plan", "Save answers' plans with their binaries", status);
   AddCommand<ServeCommand>(app, "serve", "Serve a database", status);

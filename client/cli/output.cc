@@ -27,17 +27,6 @@ size_t WidthOf(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
-// About three significant digits, and never an exponent.
-std::string Figure(double value) {
-  const double decimals = value > 0 ? 2 - std::floor(std::log10(value)) : 0;
-  return absl::StrFormat("%.*f", static_cast<int>(std::clamp(decimals, 0.0, 4.0)), value);
-}
-
-std::string Spread(const v1::Latency& latency) {
-  if (latency.high_us() == 0) return "";
-  return absl::StrCat(Figure(latency.low_us()), "-", Figure(latency.high_us()));
-}
-
 // A newer server's problem may be beyond this version.
 std::string Label(const v1::Problem& problem) {
   const absl::StatusOr<v1::Problem> canonical = Canonicalize(problem);
@@ -51,6 +40,16 @@ std::string JsonString(std::string_view text) {
 }
 
 }  // namespace
+
+std::string Figure(double value) {
+  const double decimals = value > 0 ? 2 - std::floor(std::log10(value)) : 0;
+  return absl::StrFormat("%.*f", static_cast<int>(std::clamp(decimals, 0.0, 4.0)), value);
+}
+
+std::string Spread(const v1::Latency& latency) {
+  if (latency.high_us() == 0) return "";
+  return absl::StrCat(Figure(latency.low_us()), "-", Figure(latency.high_us()));
+}
 
 void PrintNote(std::string_view text) { std::cerr << absl::StrCat(Printable(text), "\n"); }
 

@@ -14,6 +14,12 @@
 
 namespace tilesmith {
 
+// About three significant digits, and never an exponent.
+std::string Figure(double value);
+
+// "9.80-10.2", or nothing if it has no interval.
+std::string Spread(const v1::Latency& latency);
+
 // One line on stderr.
 void PrintNote(std::string_view text);
 void PrintError(std::string_view text);

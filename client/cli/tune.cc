@@ -6,9 +6,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/connection.h"
+#include "client/cli/inputs.h"
 #include "client/cli/output.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/worker_watch.h"
@@ -23,26 +23,6 @@ namespace {
 
 // Within the server's limit.
 constexpr size_t kQueriesPerCall = 4096;
-
-absl::StatusOr<std::vector<Shape>> ShapesOf(const TuneCommand& command) {
-  if ((command.operation == nullptr) == command.file.empty()) {
-    return absl::InvalidArgumentError(
-        "give either one problem, as in `tune gemm 4096x4096x4096`, or --file");
-  }
-  if (command.operation == nullptr) {
-    ASSIGN_OR_RETURN(ShapeFile file, ReadShapeFile(command.file));
-    const auto quote = [](std::string* text, const std::string& name) { *text += Quoted(name); };
-    if (!file.ignored_columns.empty()) {
-      PrintNote("Ignoring the columns " + absl::StrJoin(file.ignored_columns, ", ", quote));
-    }
-    return std::move(file.shapes);
-  }
-  ASSIGN_OR_RETURN(OptionValues values, SplitShape(*command.operation, command.shape));
-  values.insert(command.values.begin(), command.values.end());
-  std::vector<Shape> shapes(1);
-  ASSIGN_OR_RETURN(shapes[0].problem, BuildProblem(*command.operation, values));
-  return shapes;
-}
 
 // The device here that the answers are for, if there is one. No other ever stands in for a target.
 absl::StatusOr<std::optional<v1::Device>> ChooseDevice(const TuneCommand& command,
@@ -63,10 +43,6 @@ absl::StatusOr<std::optional<v1::Device>> ChooseDevice(const TuneCommand& comman
     if (device.target().name() == target) return device;
   }
   return std::nullopt;
-}
-
-std::string NameOf(const Shape& shape) {
-  return shape.name.empty() ? Describe(shape.problem) : shape.name;
 }
 
 // Collects the outcomes, which come in any order, and prints them in the input's.
@@ -143,10 +119,7 @@ class Outcomes {
   void Print(const Shape& shape, absl::StatusOr<v1::Answer> outcome) {
     const std::string name = NameOf(shape);
     if (!outcome.ok()) {
-      const std::string place =
-          shape.line > 0 ? absl::StrCat(command_.file, ": line ", shape.line, " (", name, ")")
-                         : name;
-      failures_.push_back(At(place, outcome.status()));
+      failures_.push_back(At(PlaceOf(shape, command_.file), outcome.status()));
       if (command_.json) PrintJson(FailureLine(name, outcome.status()));
     } else if (command_.json) {
       outcome->set_name(name);

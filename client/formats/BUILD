@@ -2,12 +2,14 @@ cc_library(
     name = "formats",
     srcs = [
         "csv.cc",
+        "message_file.cc",
         "problem_options.cc",
         "shape_file.cc",
         "text.cc",
     ],
     hdrs = [
         "csv.h",
+        "message_file.h",
         "problem_options.h",
         "shape_file.h",
         "text.h",
@@ -26,6 +28,7 @@ cc_test(
     name = "formats_test",
     size = "small",
     srcs = [
+        "model_graph_test.cc",
         "problem_options_test.cc",
         "shape_file_test.cc",
         "text_test.cc",
@@ -33,8 +36,30 @@ cc_test(
     env = {"RC_PARAMS": "seed=20240607 max_success=300"},
     deps = [
         ":formats",
+        ":models",
         "//kernels/problem",
         "@conda//:gtest_main",
         "@conda//:rapidcheck",
+    ],
+)
+
+cc_library(
+    name = "models",
+    srcs = [
+        "model_config.cc",
+        "model_graph.cc",
+    ],
+    hdrs = [
+        "model_config.h",
+        "model_graph.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":formats",
+        "//kernels/problem",
+        "//proto:graph",
+        "//proto:status",
+        "@conda//:absl",
+        "@conda//:protobuf",
     ],
 )

@@ -1,14 +1,11 @@
 #include "client/formats/shape_file.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <functional>
 #include <map>
 #include <optional>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -16,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/formats/csv.h"
+#include "client/formats/message_file.h"
 #include "client/formats/problem_options.h"
 #include "client/formats/text.h"
 #include "google/protobuf/json/json.h"
@@ -166,20 +164,6 @@ absl::StatusOr<ShapeFile> ParseCsv(std::string_view text) {
   return file;
 }
 
-// Stops soon after the limit, so an endless file is refused like a large one.
-absl::StatusOr<std::string> ReadBytes(const std::filesystem::path& path) {
-  std::FILE* stream = std::fopen(path.c_str(), "rbe");
-  if (stream == nullptr) return absl::ErrnoToStatus(errno, "cannot open it");
-  const absl::Cleanup close = [stream] { std::fclose(stream); };
-  std::string bytes;
-  char block[65536];
-  while (bytes.size() <= kMaxShapeFileBytes && !std::feof(stream)) {
-    bytes.append(block, std::fread(block, 1, sizeof block, stream));
-    if (std::ferror(stream)) return absl::ErrnoToStatus(errno, "cannot read it");
-  }
-  return bytes;
-}
-
 }  // namespace
 
 absl::StatusOr<ShapeFile> ParseShapeFile(std::string_view bytes) {
@@ -195,7 +179,7 @@ absl::StatusOr<ShapeFile> ParseShapeFile(std::string_view bytes) {
 }
 
 absl::StatusOr<ShapeFile> ReadShapeFile(const std::filesystem::path& path) {
-  const absl::StatusOr<std::string> bytes = ReadBytes(path);
+  const absl::StatusOr<std::string> bytes = ReadBytes(path, kMaxShapeFileBytes);
   absl::StatusOr<ShapeFile> file = bytes.ok() ? ParseShapeFile(*bytes) : bytes.status();
   RETURN_IF_ERROR(At(path.string(), file.status()));
   return file;

@@ -49,6 +49,13 @@ const std::vector<v1::Target>& BuiltInTargets() {
       FromSheet(v1::CUDA, {"l4", "NVIDIA L4", "sm_89", 58, 99, 48, 22, 300, 121}),
       FromSheet(v1::CUDA,
                 {"rtx4090", "NVIDIA GeForce RTX 4090", "sm_89", 128, 99, 72, 23, 1008, 165}),
+      FromSheet(v1::CUDA, {"b200", "NVIDIA B200", "sm_100", 148, 227, 126, 178, 8000, 2250}),
+      // No runtime drives AMD's GPUs, so they can only be estimated. An MI250X shows itself as two
+      // devices, and this is one of them.
+      FromSheet(v1::BACKEND_UNSPECIFIED,
+                {"mi250x", "AMD Instinct MI250X", "gfx90a", 110, 64, 8, 64, 1638, 191.5}),
+      FromSheet(v1::BACKEND_UNSPECIFIED,
+                {"mi300x", "AMD Instinct MI300X", "gfx942", 304, 64, 256, 192, 5300, 1307}),
       // A typical small machine. No data sheet stands behind it.
       FromSheet(v1::CPU, {"cpu", "CPU", "x86_64", 4, 0, 32, 16, 20, 0.2}),
   });
