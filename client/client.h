@@ -42,7 +42,7 @@ class Client {
   absl::StatusOr<v1::LookupResponse> Lookup(const v1::LookupRequest& request) const;
 
   // The costs of problems and graphs. Never measures. It fails as proto/estimation_service.proto
-  // says, and takes about a millisecond for each problem that is new to the server.
+  // says, and takes a few milliseconds for each problem that is new to the server.
   absl::StatusOr<v1::EstimateResponse> Estimate(const v1::EstimateRequest& request,
                                                 absl::Duration timeout = absl::Minutes(10)) const;
 

@@ -16,7 +16,7 @@ class Estimator {
  public:
   Estimator(const Fleet& fleet, const Index& index) : fleet_(fleet), index_(index) {}
 
-  // Blocks for about a millisecond per new problem. Fails as estimation_service.proto says, or with
+  // Blocks for a few milliseconds per new problem. Fails as estimation_service.proto says, or with
   // CANCELLED soon after `is_cancelled` holds.
   absl::StatusOr<v1::EstimateResponse> Estimate(const v1::EstimateRequest& request,
                                                 const std::function<bool()>& is_cancelled = {});

@@ -77,6 +77,8 @@ TEST_F(EstimateTest, PrintsTheTableOfModules) {
   EXPECT_THAT(table, Not(ContainsRegex("Global|deep")));
   EXPECT_THAT(Run("estimate --graph graph.json --target h100 --depth 3").out,
               HasSubstr("\n  Net.a.deep "));
+  EXPECT_THAT(Run("estimate --graph graph.json --target h100 --json").err,
+              HasSubstr("Not counted"));
 
   WriteFile("empty.json", "{}");
   EXPECT_THAT(Run("estimate --graph empty.json --target h100").out, ContainsRegex("Global +0 +0%"));

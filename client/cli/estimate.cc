@@ -103,6 +103,9 @@ absl::Status EstimateOneGraph(const EstimateCommand& command, v1::EstimateReques
               ToStatus(reply.error()));
   }
   const v1::Estimate& estimate = reply.estimate();
+  if (command.json && !estimate.breakdown().uncounted().empty()) {
+    PrintNote(UncountedNote(estimate.breakdown()));
+  }
   std::cout << (command.json ? JsonLine(estimate)
                              : absl::StrCat(ModuleTable(estimate.breakdown()), "\n",
                                             GraphSummary(estimate)));

@@ -78,7 +78,7 @@ std::string MentionsLine(std::string_view heading,
     absl::StrAppend(text, Printable(mention.name()), " (", mention.nodes(),
                     mention.nodes() == 1 ? " node)" : " nodes)");
   };
-  return absl::StrCat(heading, absl::StrJoin(all, ", ", append), "\n");
+  return absl::StrCat(heading, absl::StrJoin(all, ", ", append));
 }
 
 }  // namespace
@@ -134,6 +134,10 @@ std::string ModuleTable(const v1::Estimate::Breakdown& breakdown) {
   return table.Render();
 }
 
+std::string UncountedNote(const v1::Estimate::Breakdown& breakdown) {
+  return MentionsLine("Not counted: ", breakdown.uncounted());
+}
+
 std::string GraphSummary(const v1::Estimate& estimate) {
   const v1::Estimate::Breakdown& breakdown = estimate.breakdown();
   const double us = estimate.latency().us();
@@ -149,8 +153,11 @@ std::string GraphSummary(const v1::Estimate& estimate) {
                   " executed. Bytes: ", estimate.bytes(), "\n");
   if (breakdown.upper_bound()) text += "An upper bound: branches count by their larger side\n";
   if (breakdown.per_trip()) text += "Per trip: a while_loop has no count, and runs once here\n";
-  return absl::StrCat(text, MentionsLine("Rewritten: ", breakdown.rewrites()),
-                      MentionsLine("Not counted: ", breakdown.uncounted()));
+  for (const std::string& line :
+       {MentionsLine("Rewritten: ", breakdown.rewrites()), UncountedNote(breakdown)}) {
+    if (!line.empty()) absl::StrAppend(&text, line, "\n");
+  }
+  return text;
 }
 
 }  // namespace tilesmith

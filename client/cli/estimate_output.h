@@ -24,6 +24,9 @@ class EstimateTable {
 // PyTorch's table of FLOPs by module and operator, with the time beside them.
 std::string ModuleTable(const v1::Estimate::Breakdown& breakdown);
 
+// The operators that the figures leave out, in one line with no end. Empty if there are none.
+std::string UncountedNote(const v1::Estimate::Breakdown& breakdown);
+
 // The graph's totals, and all that qualifies them.
 std::string GraphSummary(const v1::Estimate& estimate);
 

@@ -341,6 +341,17 @@ TEST(PricerTest, SaysWhatBoundsAProblemAndHowFarToTrustIt) {
   }
 }
 
+TEST(PricerTest, PaddingThatOverflowsIsAnError) {
+  PredictionCache cache;
+  PricingTerms terms = TermsOf("cpu");
+  terms.find_stored = [](const ProblemKey&) {
+    return Parse<v1::Answer>("config {} flops { executed: 9223372036854775807 }");
+  };
+  const auto problem = Parse<v1::Problem>("gemm { dtype: BF16 m: 1 n: 1 k: 1 }");
+  ExpectRefusal(Pricer(terms, cache).EstimateProblem(problem).status(), StatusCode::kOutOfRange,
+                "overflows");
+}
+
 TEST(PricerTest, AStoredResultTakesThePlaceOfACachedPrediction) {
   const auto graph = Parse<v1::Graph>(absl::StrCat(kMm, kMm));
   PredictionCache cache;

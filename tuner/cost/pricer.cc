@@ -1,6 +1,7 @@
 #include "tuner/cost/pricer.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -28,6 +29,12 @@ constexpr double kUncalibratedSpread = 2;
 bool IsCalibrated(const v1::Problem& problem, const PricingTerms& terms) {
   return problem.has_gemm() && !terms.described &&
          (terms.target.name() == "h100" || terms.target.name() == "h200");
+}
+
+// A family's count stops at the largest int64.
+cost::Count ExecutedFlops(const v1::Answer& answer) {
+  const cost::Count executed = answer.flops().executed();
+  return executed == INT64_MAX ? executed + 1 : executed;
 }
 
 struct Roofline {
@@ -156,8 +163,10 @@ absl::StatusOr<v1::Estimate> Pricer::EstimatePart(const v1::Problem& problem) {
   if (known == nullptr) {
     ASSIGN_OR_RETURN(known, PredictNow(key, problem));
   }
+  const Figures figures = FiguresOf(cost::WorkOf(problem), &problem, known.get());
+  if (figures.overflowed()) return cost::OverflowError();
   v1::Estimate estimate;
-  FiguresOf(cost::WorkOf(problem), &problem, known.get()).WriteTo(estimate);
+  figures.WriteTo(estimate);
   if (known->has_config()) *estimate.mutable_config() = known->config();
   estimate.set_cached(known->cached());
   estimate.set_plan_id(known->plan_id());
@@ -169,7 +178,7 @@ Figures Pricer::FiguresOf(const cost::Work& work, const v1::Problem* problem,
   const Roofline roofline(work, problem != nullptr && problem->numerics().allow_tf32(), target());
   const bool has_kernel = answer != nullptr && answer->has_config();
   Figures figures;
-  figures.counts = {work.dense, work.useful, has_kernel ? answer->flops().executed() : work.useful,
+  figures.counts = {work.dense, work.useful, has_kernel ? ExecutedFlops(*answer) : work.useful,
                     work.bytes, 0};
   const double us = has_kernel ? answer->latency().us() : roofline.us();
   if (us == 0) return figures;

@@ -16,7 +16,7 @@
 
 namespace tilesmith {
 
-// The most problems that one graph may need predicted, at about a millisecond each.
+// The most problems that one graph may need predicted, at a few milliseconds each.
 inline constexpr size_t kMaxGraphPredictions = 10'000;
 
 struct PricingTerms {
@@ -41,7 +41,7 @@ class Pricer {
 
   const v1::Target& target() const { return terms_.target; }
 
-  // Fails as Canonicalize does, or with CANCELLED.
+  // Fails as Canonicalize does, or with OUT_OF_RANGE or CANCELLED.
   absl::StatusOr<v1::Estimate> EstimateProblem(const v1::Problem& problem);
 
   // Always quick: a problem that needs a prediction gets a roofline for now, and is left pending.
