@@ -50,7 +50,7 @@ absl::Status ParseJson(std::string_view bytes, google::protobuf::Message& messag
   }
   google::protobuf::json::ParseOptions options;
   options.case_insensitive_enum_parsing = true;
-  const absl::Status status = google::protobuf::json::JsonStringToMessage(text, &message, options);
+  absl::Status status = google::protobuf::json::JsonStringToMessage(text, &message, options);
   if (status.ok()) return status;
   std::string cause(status.message().substr(0, 400));
   absl::RemoveExtraAsciiWhitespace(&cause);

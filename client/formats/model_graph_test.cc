@@ -28,6 +28,7 @@ v1::Graph GraphOf(const std::string& json, const ModelStep& step) {
 std::vector<std::string> Problems(const std::string& json, const ModelStep& step) {
   const TunableParts parts = TunablePartsOf(GraphOf(json, step)).value();
   std::vector<std::string> problems;
+  problems.reserve(parts.shapes.size());
   for (const Shape& shape : parts.shapes) problems.push_back(Describe(shape.problem));
   return problems;
 }
