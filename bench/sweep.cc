@@ -1,7 +1,8 @@
 // Measures, or only compiles, a sample of one family's configs for each problem of a shapes file.
 //
-//   sweep measure FAMILY FILE BEST RANDOM       a line of JSON per problem, on cuda:0
-//   sweep compile FAMILY FILE BEST RANDOM DIR   cubins for an H100, to disassemble; needs no GPU
+//   sweep measure FAMILY FILE BEST RANDOM VARIANTS   a line of JSON per problem, on cuda:0
+//   sweep compile FAMILY FILE BEST RANDOM DIR        cubins for an H100, to disassemble; needs no
+//   GPU
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -78,16 +79,17 @@ absl::Status Compile(const Family& family, const ShapeFile& file,
 }
 
 absl::Status Run(const std::vector<std::string>& words) {
-  const bool measures = words.size() == 5 && words[0] == "measure";
+  const bool measures = words.size() == 6 && words[0] == "measure";
   const bool compiles = words.size() == 6 && words[0] == "compile";
-  int best = 0;
-  int random = 0;
+  Sample sample;
   if (!(measures || compiles) || FindFamily(words[1]) == nullptr ||
-      !absl::SimpleAtoi(words[3], &best) || !absl::SimpleAtoi(words[4], &random)) {
-    return absl::InvalidArgumentError("usage: sweep measure|compile FAMILY FILE BEST RANDOM [DIR]");
+      !absl::SimpleAtoi(words[3], &sample.best) || !absl::SimpleAtoi(words[4], &sample.random) ||
+      (measures && !absl::SimpleAtoi(words[5], &sample.variants))) {
+    return absl::InvalidArgumentError(
+        "usage: sweep measure|compile FAMILY FILE BEST RANDOM VARIANTS|DIR");
   }
   ASSIGN_OR_RETURN(const ShapeFile file, ReadShapeFile(words[2]));
-  const SampledFamily family(*FindFamily(words[1]), best, random);
+  const SampledFamily family(*FindFamily(words[1]), sample);
   return measures ? Measure(family, file) : Compile(family, file, words[5]);
 }
 

@@ -76,6 +76,23 @@ TILESMITH_INLINE void ClusterArrive() {
 
 TILESMITH_INLINE void ClusterWait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
+// Makes each block's writes to its shared memory visible to the cluster.
+TILESMITH_INLINE void ShareWithCluster() {
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  ClusterArrive();
+  ClusterWait();
+  asm volatile("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
+}
+
+TILESMITH_INLINE uint4 LoadFromBlock(u32 address, u32 rank) {
+  uint4 words;
+  asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "r"(InBlock(address, rank))
+               : "memory");
+  return words;
+}
+
 // Barriers in shared memory.
 
 TILESMITH_INLINE void InitBarrier(u32 barrier, int arrivals) {
@@ -107,15 +124,6 @@ TILESMITH_INLINE void Await(u32 barrier, u32 parity) {
       "{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
       " @!p bra AGAIN; }" ::"r"(barrier),
       "r"(parity)
-      : "memory");
-}
-
-// Stores 16 bytes in a block of the cluster, and counts them on a barrier of that block.
-TILESMITH_INLINE void SendToBlock(u32 address, u32 barrier, u32 rank, uint4 words) {
-  asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5},"
-      " [%1];" ::"r"(InBlock(address, rank)),
-      "r"(InBlock(barrier, rank)), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
       : "memory");
 }
 

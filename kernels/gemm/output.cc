@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "kernels/gemm/epilogue.h"
@@ -104,6 +105,13 @@ void AddReduction(PlanBuilder& plan, const v1::Target& target, const GemmOutput&
   kernel.launch().set_dependent_launch(HasDependentLaunch(target));
   output.AppendOutput(kernel);
   kernel.Pointer(partials.address()).Int64(quads).Int32(parts).Int32(lanes);
+}
+
+Recipe PlanWithoutTerms(const v1::Problem& problem, const v1::Target& target) {
+  PlanBuilder plan(problem, target);
+  const GemmOutput output(problem, plan, /*swap=*/false);
+  AddReduction(plan, target, output.Partials(plan, 0), 0, output);
+  return std::move(plan).Finish(0);
 }
 
 }  // namespace tilesmith

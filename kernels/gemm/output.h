@@ -53,6 +53,9 @@ class GemmOutput {
 void AddReduction(PlanBuilder& plan, const v1::Target& target, const GemmOutput& partials,
                   int parts, const GemmOutput& output);
 
+// The plan of a product whose k is 0: only the epilogue is left.
+Recipe PlanWithoutTerms(const v1::Problem& problem, const v1::Target& target);
+
 // Whether kernels on the target can start before their predecessor ends.
 bool HasDependentLaunch(const v1::Target& target);
 

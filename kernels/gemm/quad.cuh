@@ -53,3 +53,41 @@ TILESMITH_INLINE void StoreFragment(const Output& output, int batch, int p, int 
     }
   }
 }
+
+// Stores four neighbours in memory: from `first` on, in stored row `line`. It skips any that lie
+// outside the output.
+TILESMITH_INLINE void StoreRun(const Output& output, int batch, int line, int first,
+                               const Quad& quad) {
+  constexpr Epilogue epilogue = kEpilogue;
+  constexpr int kBytes = BytesOf(epilogue.type);
+  const int count = (epilogue.q_contiguous ? output.q_size : output.p_size) - first;
+  if (line >= (epilogue.q_contiguous ? output.p_size : output.q_size) || count <= 0) return;
+  u32 words[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    words[i] =
+        epilogue.type == kInt32
+            ? BitCast<u32>(quad.sums[i])
+            : BitCast<u32>(Finish(epilogue, output, batch, epilogue.q_contiguous ? line : first + i,
+                                  epilogue.q_contiguous ? first + i : line, quad.sums[i]));
+  }
+  if constexpr (kBytes == 2) {
+    words[0] = PackPair(epilogue.type, BitCast<float>(words[0]), BitCast<float>(words[1]));
+    words[1] = PackPair(epilogue.type, BitCast<float>(words[2]), BitCast<float>(words[3]));
+  }
+  char* const place = static_cast<char*>(output.data) +
+                      (batch * output.batch_stride + line * output.stride + first) * kBytes;
+  if (count >= 4 && reinterpret_cast<u64>(place) % (4 * kBytes) == 0) {
+    if constexpr (kBytes == 2) {
+      *reinterpret_cast<uint2*>(place) = {words[0], words[1]};
+    } else {
+      *reinterpret_cast<uint4*>(place) = {words[0], words[1], words[2], words[3]};
+    }
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (i < count && kBytes == 2) reinterpret_cast<u16*>(place)[i] = words[i / 2] >> i % 2 * 16;
+    if (i < count && kBytes == 4) reinterpret_cast<u32*>(place)[i] = words[i];
+  }
+}

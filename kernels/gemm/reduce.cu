@@ -37,11 +37,6 @@ extern "C" __global__ void __launch_bounds__(128)
       for (Sum& sum : total.sums) sum += __shfl_xor_sync(~0U, sum, distance);
     }
     if (first_part != 0 || start + threadIdx.x % warp_quads >= quads) continue;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (column + i >= columns) break;
-      StoreSum(kEpilogue, output, batch, kEpilogue.q_contiguous ? row : column + i,
-               kEpilogue.q_contiguous ? column + i : row, total.sums[i]);
-    }
+    StoreRun(output, batch, row, column, total);
   }
 }

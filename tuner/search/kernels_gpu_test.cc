@@ -1,5 +1,6 @@
 // Verifies a sample of every GPU family's configs on every kernel case. TILESMITH_SAMPLES sets how
 // many are drawn for each.
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 #include <filesystem>
@@ -32,7 +33,8 @@ class KernelsGpuTest : public testing::TestWithParam<KernelCase> {
                              std::string(kChildFlag)};
     options.binary_cache = std::filesystem::path(testing::TempDir()) / "tilesmith-test-binaries";
     for (const Family* family : BuiltInFamilies()) {
-      options.extra_families.push_back(&families_.emplace_back(*family, 1, samples));
+      options.extra_families.push_back(
+          &families_.emplace_back(*family, Sample{.best = 1, .random = samples, .variants = 2}));
     }
     auto tuner = CreateDeviceTuner(options);
     ASSERT_TRUE(tuner.ok()) << tuner.status();
@@ -54,9 +56,14 @@ TEST_P(KernelsGpuTest, EverySampledConfigOfOursIsRight) {
   ASSERT_TRUE(report.ok()) << report.status();
   EXPECT_FALSE(report->winners().empty());
   for (const v1::Measurement& measurement : report->measurements()) {
-    // A library may refuse a size of a range that it was not asked about.
-    if (FindFamily(measurement.config().family())->is_vendor() &&
-        measurement.outcome() == v1::Measurement::LAUNCH_FAILED) {
+    // Some of a vendor's kernels round more than we allow, but not all.
+    if (FindFamily(measurement.config().family())->is_vendor()) {
+      EXPECT_TRUE(std::ranges::any_of(report->winners(),
+                                      [&](const v1::Winner& winner) {
+                                        return winner.config().family() ==
+                                               measurement.config().family();
+                                      }))
+          << ConfigName(measurement.config()) << ": " << measurement.failure();
       continue;
     }
     EXPECT_EQ(measurement.outcome(), v1::Measurement::VERIFIED)

@@ -5,12 +5,19 @@
 
 namespace tilesmith {
 
+// It is the same on every run.
+struct Sample {
+  // Binaries: those of the model's best configs, and others drawn with a lean towards the better.
+  int best = 0;
+  int random = 0;
+  // Configs for each binary: the model's best, and others drawn evenly.
+  int variants = 1;
+};
+
 class SampledFamily final : public Family {
  public:
-  // Offers the model's `best` configs, one per binary, and `random` others that are the same on
-  // every run and lean towards the better ones. `whole` must outlive it.
-  SampledFamily(const Family& whole, int best, int random)
-      : whole_(whole), best_(best), random_(random) {}
+  // `whole` must outlive it.
+  SampledFamily(const Family& whole, Sample sample) : whole_(whole), sample_(sample) {}
 
   std::string_view name() const override { return whole_.name(); }
   std::string_view library() const override { return whole_.library(); }
@@ -25,8 +32,7 @@ class SampledFamily final : public Family {
 
  private:
   const Family& whole_;
-  int best_;
-  int random_;
+  Sample sample_;
 };
 
 }  // namespace tilesmith

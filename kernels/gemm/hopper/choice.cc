@@ -1,6 +1,7 @@
 #include "kernels/gemm/hopper/choice.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/runtime/device.h"
 
@@ -24,6 +25,7 @@ std::optional<Store> StoreOf(const Product& product, const Choice& choice) {
     return choice.staged != 0 ? std::optional(kBoxes) : std::nullopt;
   }
   if (choice.staged == 0) {
+    if (choice.cluster_k > 1) return kSingles;
     // Scratch is padded to whole pairs. A group may end inside one.
     const bool in_pairs = choice.split_k > 1 || product.output_in_pairs;
     return q_contiguous && in_pairs && !(grouped && choice.swap != 0) ? kPairs : kSingles;
@@ -50,10 +52,12 @@ std::optional<Shape> ShapeOf(const Product& product, const Choice& choice) {
       .cluster_p = choice.cluster_p,
       .cluster_q = choice.cluster_q,
       .slabs = choice.slabs,
+      .one_tile = choice.blocks == 0,
       .sharing = sharing,
       .store = *store,
       .deferred = choice.deferred,
       .element_bytes = product.element_bytes,
+      .q_contiguous = (choice.swap != 0) == product.view.c.transposed,
       .p_k_major = product.inputs[choice.swap].k_major,
       .q_k_major = product.inputs[1 - choice.swap].k_major,
       .promote = IsFp8(gemm.dtype()) && !product.problem.numerics().allow_fast_accumulation(),
@@ -120,6 +124,12 @@ int64_t TilesOfClasses(int64_t m, int64_t rows) {
   return whole * kRowClasses + std::min<int64_t>(kRowClasses, m - whole * kRowClasses * rows);
 }
 
+bool MayStagger(const Product& product, const Shape& shape) {
+  // Consumers must know their step if they clear a row's head or apply its scales.
+  return !product.problem.numerics().batch_invariant() && shape.shift_k == 0 &&
+         shape.block_scales == 0;
+}
+
 int HalfOfSharedMemory(const v1::Target& target) {
   // The system keeps 1 KiB for each block.
   return static_cast<int>(target.shared_memory_bytes() + 1024) / 2 - 1024;
@@ -138,7 +148,10 @@ std::optional<Tiling> TilingOf(const Product& product, const Choice& choice) {
   // A consumer holds one stage while it waits for the next.
   if (choice.stages < 2 || tiling.cluster > kMostClusterBlocks ||
       tiling.shared_bytes > product.target.shared_memory_bytes() ||
-      (choice.blocks > 1 && (!tiling.leaves_room || choice.cluster_k > 1))) {
+      (choice.blocks > 1 && !tiling.leaves_room) ||
+      !std::has_single_bit<uint32_t>(choice.stagger) ||
+      (choice.stagger > 1 && !MayStagger(product, *shape)) ||
+      (shape->grouped != 0 && choice.prefetch + choice.lookahead > 0)) {
     return std::nullopt;
   }
   // Groups are uneven, so about half a tile of each is wasted.
@@ -160,7 +173,7 @@ std::optional<Tiling> TilingOf(const Product& product, const Choice& choice) {
       CeilDiv(product.k[0] + MostShift(shape->shift_k), step_k) + CeilDiv(product.k[1], step_k);
   tiling.resident = std::max(1, kResidentClusters[tiling.cluster] * product.target.units() / 132);
   tiling.units = tiling.resident * choice.blocks;
-  if (shape->sharing == kInCluster) tiling.units = tiling.tiles;
+  if (shape->one_tile != 0) tiling.units = tiling.tiles * choice.split_k;
   if (shape->sharing == kAlone)
     tiling.units = std::min(tiling.units, tiling.tiles * choice.split_k);
 

@@ -33,11 +33,13 @@ struct Choice {
   // The kernel reads what would otherwise be copied first, or be stored slowly: int8 weights, or
   // unaligned rows by their classes.
   int in_place = 0;
-  // Persistent blocks per multiprocessor.
-  int blocks = 1;
-  // These two are as in the kernel's Schedule.
+  // Persistent blocks per multiprocessor. 0: a block for each tile.
+  int blocks = 0;
+  // These are as in the kernel's Schedule.
   int band = 1;
   int prefetch = 0;
+  int lookahead = 0;
+  int stagger = 1;
 };
 
 // A GEMM and a target, with what all configs need to know of them worked out once.
@@ -100,6 +102,9 @@ inline int MostShift(int is_shifted) { return is_shifted != 0 ? kRowClasses - 1 
 
 // The tiles of `rows` rows that cover the classes of an output with m rows. Classes take turns.
 int64_t TilesOfClasses(int64_t m, int64_t rows);
+
+// Whether k may be walked in another order for each tile.
+bool MayStagger(const Product& product, const Shape& shape);
 
 // The most that each of two blocks on one multiprocessor may use.
 int HalfOfSharedMemory(const v1::Target& target);

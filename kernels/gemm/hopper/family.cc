@@ -11,6 +11,7 @@
 #include "kernels/gemm/hopper/model.h"
 #include "kernels/gemm/hopper/plan.h"
 #include "kernels/gemm/hopper/space.h"
+#include "kernels/gemm/output.h"
 #include "kernels/problem/targets.h"
 #include "proto/status.h"
 
@@ -37,10 +38,12 @@ constexpr Parameter<Choice> kParameters[] = {
     {"blocks", &Choice::blocks, 2},
     {"band", &Choice::band, 1 << 20},
     {"prefetch", &Choice::prefetch, 1024},
+    {"lookahead", &Choice::lookahead, 1024},
+    {"stagger", &Choice::stagger, 32},
 };
 
 // A config that is expected to be this much slower than the best is not offered.
-constexpr double kHopelessRatio = 1.6;
+constexpr double kHopelessRatio = 1.4;
 
 // Tensor cores cannot multiply fp32 exactly, and a tensor map cannot be empty.
 bool Supports(const v1::Problem& problem) {
@@ -72,7 +75,8 @@ class HopperGemm final : public Family {
     std::vector<std::pair<double, hopper::Tiling>> ranked;
     double best_us = std::numeric_limits<double>::infinity();
     hopper::ForEachTiling(product, [&](const hopper::Tiling& tiling) {
-      const double us = hopper::PredictMicroseconds(product, tiling);
+      const double us =
+          hopper::PredictMicroseconds(product, tiling, hopper::EstimateOf(product, tiling));
       best_us = std::min(best_us, us);
       if (us <= kHopelessRatio * best_us) ranked.emplace_back(us, tiling);
     });
@@ -94,7 +98,7 @@ class HopperGemm final : public Family {
     if (Supports(problem)) {
       const hopper::Product product(problem, target);
       if (product.k[0] == 0 && config.parameters().empty())
-        return hopper::PlanWithoutTerms(product);
+        return PlanWithoutTerms(problem, target);
       const std::optional<hopper::Tiling> tiling = hopper::TilingOf(product, choice);
       if (product.k[0] > 0 && tiling) return hopper::PlanFor(product, *tiling);
     }

@@ -13,22 +13,21 @@ class Consumer {
       : maps_(maps), output_(output), schedule_(schedule), warp_(warp) {}
 
   TILESMITH_INLINE void RunOneTile() {
-    const ClusterSum cluster_sum(schedule_.splits, place_);
-    if (threadIdx.x == 0) cluster_sum.Expect();
     const Work work = NextWork();
     Sums sums;
     Multiply(sums, work);
-    // No block may be sent sums while it still reads its ring.
-    if constexpr (kShape.InboxIsRing()) {
-      ClusterArrive();
-      ClusterWait();
+    // The output is staged over the ring, which other warps may still be reading.
+    if constexpr (kShape.StagingBytes() > 0) NamedSync(1, 128 * kShape.consumers);
+    if constexpr (kShape.sharing == kInCluster) {
+      SumInCluster(sums, output_, work, schedule_.splits, place_, warp_);
+    } else if (warp_.HasRows()) {
+      Store(sums, work);
     }
-    if (warp_.HasRows()) cluster_sum.Send(sums, warp_);
-    cluster_sum.Store(output_, work, warp_);
+    if constexpr (kShape.store == kBoxes) AwaitStoreSources<0>();
   }
 
   TILESMITH_INLINE void RunTiles() {
-    if (kShape.ping_pong && warp_.index >= 4) PassTurn();
+    if (kShape.ping_pong && warp_.index >= 4) PassTurn(cursor_);
 #pragma unroll 1
     while (true) {
       __syncwarp();
@@ -46,16 +45,16 @@ class Consumer {
       Store(sums, work);
     }
     // The other consumer must come to the same end.
-    if constexpr (kShape.ping_pong) PassTurn();
+    if constexpr (kShape.ping_pong) PassTurn(cursor_);
 
     if constexpr (kShape.deferred) StoreRounds();
     if constexpr (kShape.store == kBoxes) AwaitStoreSources<0>();
   }
 
  private:
-  TILESMITH_INLINE void PassTurn() const {
+  TILESMITH_INLINE void PassTurn(const Cursor& next) const {
     const u32 other = 1 - warp_.index / 4;
-    if (threadIdx.x % 128 == 0) TheControl().positions[other] = 2 * cursor_.stage + cursor_.parity;
+    if (threadIdx.x % 128 == 0) TheControl().positions[other] = 2 * next.stage + next.parity;
     NamedArrive(1 + other, 256);
   }
 
@@ -112,6 +111,8 @@ class Consumer {
 
 #pragma unroll 1
     do {
+      Cursor next = cursor_;
+      next.Advance(schedule_.stages);
       Await(cursor_.Full(), cursor_.parity);
       BeginProducts();
 #pragma unroll
@@ -123,13 +124,13 @@ class Consumer {
         }
       }
       CommitProducts();
+      if (kShape.ping_pong && step + 1 == work.steps) PassTurn(next);
       AwaitProducts<1>();
       if (step > 0) Release(previous);
       previous = cursor_;
-      cursor_.Advance(schedule_.stages);
+      cursor_ = next;
       if (kShape.deferred && staged_.HasRounds()) staged_.StoreRound(maps_, output_, warp_);
     } while (++step < work.steps);
-    if constexpr (kShape.ping_pong) PassTurn();
     AwaitProducts<0>();
     PinAll(&sums.At(0, 0), kRepeats * kColumnGroups);
     Release(previous);
@@ -171,7 +172,7 @@ class Consumer {
       }
       cursor_.Advance(schedule_.stages);
     }
-    if constexpr (kShape.ping_pong) PassTurn();
+    if constexpr (kShape.ping_pong) PassTurn(cursor_);
   }
 
   // While the tensor cores work on one slab's registers, the next one's are widened.
@@ -200,7 +201,7 @@ class Consumer {
       cursor_.Advance(schedule_.stages);
     }
     PinAll(&sums.At(0, 0), kRepeats * kColumnGroups);
-    if constexpr (kShape.ping_pong) PassTurn();
+    if constexpr (kShape.ping_pong) PassTurn(cursor_);
   }
 
   TILESMITH_INLINE void StoreRounds() {
@@ -212,12 +213,7 @@ class Consumer {
     if constexpr (kShape.IsStaged()) {
       staged_.Take(sums, maps_, output_, work, warp_);
     } else {
-#pragma unroll
-      for (int i = 0; i < kRepeats * kColumnGroups; ++i) {
-        const int repeat = i / kColumnGroups;
-        StoreDirectly(output_, work, warp_.lane, warp_.Row(repeat), i % kColumnGroups,
-                      sums.At(repeat, i % kColumnGroups));
-      }
+      StoreDirectly(sums, output_, work, warp_);
     }
   }
 
@@ -244,13 +240,11 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
     const bool is_full = warp.lane < kMostStages;
     InitBarrier(SharedAddress(shared) + 8 * warp.lane,
                 is_full ? 1 : 4 * kShape.Team() * kShape.Multicast());
-    if (kShape.sharing == kInCluster && warp.lane == 0) {
-      InitBarrier(SharedAddress(&TheControl().inbox_full), 1);
-    }
+
     PublishBarriers();
   }
   __syncthreads();
-  if constexpr (kClustered) {
+  if constexpr (kShape.Multicast() > 1) {
     ClusterArrive();
     ClusterWait();
   }
@@ -260,7 +254,8 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
     if (warp.index == kProducerWarp && ElectOne()) {
       Produce(maps, schedule, kShape.swap ? output.q_size : output.p_size);
     }
-    if constexpr (kShape.InboxIsRing()) {
+    // The consumers sync the cluster before and after they read each other's sums.
+    for (int i = 0; i < (kShape.sharing == kInCluster ? 2 : 0); ++i) {
       __syncwarp();
       ClusterArrive();
       ClusterWait();
@@ -269,7 +264,7 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
     if constexpr (kShape.TradesRegisters()) GrowRegisters<kShape.ConsumerRegisters()>();
     WaitForPredecessor();
     Consumer consumer(maps, output, schedule, warp);
-    if constexpr (kShape.sharing == kInCluster) {
+    if constexpr (kShape.one_tile) {
       consumer.RunOneTile();
     } else {
       consumer.RunTiles();

@@ -1,44 +1,157 @@
 #include "kernels/gemm/hopper/model.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <initializer_list>
 
 namespace tilesmith::hopper {
+namespace {
 
-double PredictMicroseconds(const Product& product, const Tiling& tiling) {
-  const Choice& c = tiling.choice;
-  const Shape& s = tiling.shape;
-  const double clock = 1650;
-  const double items = tiling.tiles * c.split_k;
-  double waves = std::ceil(items / tiling.resident);
-  if (c.stream_k)
-    waves = std::max(items / tiling.resident, std::floor(items / tiling.resident) + 0.25);
-  const double slabs = CeilDiv(tiling.steps, c.cluster_k * c.split_k) * s.slabs;
-  const double mma = s.Team() * s.Repeats() * 4 * std::max(s.tile_q / 2.0, 20 + s.tile_q / 4.0);
-  const double in = s.SlabBytes() / 60.0;
-  const double latency = 1300.0 / ((c.stages - 1) * s.slabs * c.blocks);
-  const auto soft = [](double a, double b, double d) {
-    return std::pow(std::pow(a, 6) + std::pow(b, 6) + std::pow(d, 6), 1 / 6.);
-  };
-  const double slab = soft(mma, in, latency) + 10.0 / s.slabs;
+// Measured on an H100 and an H200. The clock is what busy tensor cores leave of it.
+constexpr double kCyclesPerMicrosecond = 1680;
+constexpr double kIngressBytesPerMicrosecond = 120e3;
+constexpr double kStoreBytesPerMicrosecond = 60e3;
+constexpr double kCacheBytesPerMicrosecond = 8.5e6;
+constexpr double kShareOfPeakMemory = 0.92;
+constexpr double kLoadMicroseconds = 1.0;
+constexpr double kBoxMicroseconds = 0.025;
+constexpr double kStageMicroseconds = 0.03;
+
+// Resources that are about equally busy get in each other's way.
+double SoftMax(std::initializer_list<double> times) {
+  double sum = 0;
+  for (double time : times) {
+    for (int i = 0; i < 3; ++i) time *= time;
+    sum += time;
+  }
+  return std::sqrt(std::sqrt(std::sqrt(sum)));
+}
+
+double Real(int64_t value) { return static_cast<double>(value); }
+
+// The tiles that the busiest multiprocessor works through.
+double Waves(const Tiling& tiling) {
+  const double waves = Real(tiling.tiles * tiling.choice.split_k) / Real(tiling.resident);
+  return tiling.choice.stream_k != 0 ? std::max(waves, std::floor(waves) + 0.25) : std::ceil(waves);
+}
+
+double StepsPerTile(const Tiling& tiling) {
+  return Real(CeilDiv(tiling.steps, int64_t{tiling.choice.cluster_k} * tiling.choice.split_k));
+}
+
+int BoxesOf(int tile, int k_major) { return k_major != 0 ? 1 : tile / Shape::ChunkOf(tile); }
+
+double MemoryBytes(const Product& product, const Tiling& tiling) {
+  const Choice& choice = tiling.choice;
+  const double line_bytes = Real((product.k[0] + product.k[1]) * product.element_bytes);
+  double p_bytes = Real(product.SizeP(choice.swap)) * line_bytes / (1 + tiling.shape.widen_p);
+  double q_bytes = Real(product.SizeQ(choice.swap)) * line_bytes;
+  // Each half of L2 keeps its own copy of what both read. What does not fit is read once per band,
+  // or once per wave of a band.
+  const double room = 0.4 * Real(product.target.cache_bytes());
+  const double bands = Real(CeilDiv(tiling.tiles_p, choice.band));
+  if (p_bytes / bands > room)
+    p_bytes *= std::max(1.0, Real(tiling.tiles_q * choice.band) / Real(tiling.units));
+  if (q_bytes > room) q_bytes *= bands;
+  return Real(product.batch) *
+         (p_bytes + q_bytes + Real(product.m * product.n) * product.output_bytes);
+}
+
+}  // namespace
+
+Estimate EstimateOf(const Product& product, const Tiling& tiling) {
+  const Choice& choice = tiling.choice;
+  const Shape& shape = tiling.shape;
+  const double waves = Waves(tiling);
+  const double steps = waves * StepsPerTile(tiling);
+  const double slabs = steps * shape.slabs;
+  const double blocks_at_once = tiling.leaves_room && tiling.units > tiling.resident ? 2 : 1;
+  const double tile_elements = shape.tile_p * shape.tile_q;
+  // A narrow product waits for its 64 rows to be read from shared memory.
+  double slab_cycles =
+      shape.Team() * shape.Repeats() * std::max(2.0 * shape.tile_q, 72.0 + shape.tile_q);
+  if (shape.promote + shape.widen_p > 0)
+    slab_cycles += shape.Repeats() * (shape.consumers > 1 ? 100 : 200);
+
+  Estimate estimate;
+  estimate.products = slabs * slab_cycles / kCyclesPerMicrosecond;
+  estimate.ingress = slabs * shape.SlabBytes() / kIngressBytesPerMicrosecond;
+  estimate.latency = std::max(steps - choice.stages, 0.1) * kLoadMicroseconds /
+                     ((choice.stages - 0.7) * blocks_at_once);
+  estimate.issue =
+      slabs * kBoxMicroseconds *
+          (BoxesOf(shape.tile_p, shape.p_k_major) + BoxesOf(shape.tile_q, shape.q_k_major)) +
+      steps * kStageMicroseconds;
+  estimate.memory = 1e6 * MemoryBytes(product, tiling) /
+                    (kShareOfPeakMemory * product.target.memory_bytes_per_second());
+  estimate.cache = Real(tiling.tiles) * Real(tiling.steps) * shape.slabs *
+                   (shape.tile_p * shape.cluster_p * shape.PRowBytes() +
+                    shape.tile_q * shape.cluster_q * kSlabBytes) /
+                   kCacheBytesPerMicrosecond;
+
+  constexpr double kSlowdowns[] = {3.5, 2, 1, 3};
+  static_assert(kSingles == 0 && kRows == 3);
   const double store =
-      s.tile_p * s.tile_q * product.output_bytes / (s.IsStaged() ? 40.0 : 20.0) / c.cluster_k;
-  const double hidden = (s.deferred || s.ping_pong || c.blocks > 1) ? 0.15 : 1;
-  const double sm = (waves * (slabs * slab + hidden * (store + 200))) / clock;
-  const double k = product.k[0] + product.k[1];
-  const double dram = product.batch *
-                      ((product.m + product.n) * k * product.element_bytes +
-                       1.0 * product.m * product.n * product.output_bytes) /
-                      (0.9e-6 * product.target.memory_bytes_per_second());
-  const double l2 = tiling.tiles * tiling.steps * s.slabs * 128.0 *
-                    (s.tile_p * s.cluster_p + s.tile_q * s.cluster_q) / 6e6;
-  double fixed =
-      (tiling.leaves_room ? 1.6 : 2.2) + (1 - hidden) * store / clock - (c.prefetch > 0 ? 0.3 : 0);
-  const double tile_bytes = s.tile_p * s.tile_q * 4.0;
-  if (c.cluster_k > 1) fixed += 0.4 + tile_bytes / 40 / clock;
-  if (c.split_k > 1) fixed += 1.3 + tile_bytes * items * s.Multicast() / 3e6;
-  if (c.stream_k) fixed += 1.5 + tile_bytes / 20 / clock;
-  return product.repack_us[c.in_place] + fixed + soft(sm, dram, l2);
+      0.15 + tile_elements * product.output_bytes / kStoreBytesPerMicrosecond *
+                 (choice.cluster_k > 1 ? 1.0 / choice.cluster_k : kSlowdowns[shape.store]);
+  // A hidden store still sets the pace of a tile that is shorter than it.
+  const bool hidden = shape.deferred + shape.ping_pong > 0 || blocks_at_once > 1;
+  const double earlier_stores = (waves > 1 ? waves - 1 : 0) * store;
+  const double block = SoftMax({estimate.products, estimate.ingress, estimate.latency,
+                                estimate.issue, earlier_stores}) +
+                       earlier_stores * (hidden ? 0.1 : 0.7);
+  estimate.stores = earlier_stores + store;
+
+  estimate.sharing = 0;
+  if (choice.cluster_k > 1) estimate.sharing = 0.4 + 4 * tile_elements / kStoreBytesPerMicrosecond;
+  if (choice.split_k > 1)
+    estimate.sharing =
+        1.2 + 4 * tile_elements * Real(tiling.tiles) * choice.split_k * shape.Multicast() / 4e6;
+  if (choice.stream_k != 0) estimate.sharing = 1.2 + 12 * tile_elements / kStoreBytesPerMicrosecond;
+  const double start = tiling.leaves_room ? 1.3 : 1.8;
+  estimate.total = product.repack_us[choice.in_place] + start +
+                   SoftMax({block, estimate.memory, estimate.cache}) + store + estimate.sharing;
+  return estimate;
+}
+
+std::vector<float> FeaturesOf(const Product& product, const Tiling& tiling,
+                              const Estimate& estimate) {
+  const Choice& choice = tiling.choice;
+  const Shape& shape = tiling.shape;
+  const double steps = StepsPerTile(tiling);
+  const double line_bytes = Real((product.k[0] + product.k[1]) * product.element_bytes);
+  std::vector<float> features;
+  const auto add = [&](auto... values) { (features.push_back(static_cast<float>(values)), ...); };
+  for (const double part :
+       {estimate.products, estimate.ingress, estimate.latency, estimate.issue, estimate.memory,
+        estimate.cache, estimate.stores, estimate.sharing, product.repack_us[choice.in_place]}) {
+    add(part / estimate.total);
+  }
+  add(std::log2(std::min(estimate.total, 500.0)), 1 / estimate.total, 1 / Waves(tiling), 1 / steps);
+  add(std::min(2.0, Real(tiling.units * tiling.cluster) / product.target.units()),
+      tiling.units > tiling.resident, tiling.leaves_room);
+  add(shape.swap, std::log2(shape.tile_p), std::log2(shape.tile_q),
+      Shape::ChunkOf(shape.tile_q) == 64, shape.consumers, shape.Repeats());
+  add(shape.ping_pong, shape.deferred, shape.one_tile, std::log2(shape.cluster_p),
+      std::log2(shape.cluster_q));
+  add(std::log2(shape.slabs), 1.0 / choice.stages, choice.stages >= steps);
+  add(std::log2(choice.cluster_k), choice.cluster_k > 1, choice.split_k > 1, choice.stream_k);
+  add(shape.store == kBoxes, shape.store == kRows, shape.store == kPairs, shape.q_contiguous);
+  add(shape.p_k_major, shape.q_k_major, shape.ByClasses(), shape.promote, shape.widen_p);
+  add(choice.prefetch > 0, choice.prefetch / steps, choice.lookahead > 0, choice.stagger > 1,
+      choice.stagger > 4);
+  // Rows that lie a large power of two apart fall on the same memory banks.
+  add(std::min(std::countr_zero(static_cast<uint64_t>(line_bytes)), 13));
+  add(std::log2(Real(std::min<int64_t>(choice.band, 32))),
+      std::log2(Real(std::min<int64_t>(std::min(tiling.tiles_p, tiling.tiles_q), 16))));
+  add(std::min(1.5, Real(product.batch) * Real(product.m + product.n) * line_bytes /
+                        Real(product.target.cache_bytes())));
+  return features;
+}
+
+double PredictMicroseconds(const Product& product, const Tiling& tiling, const Estimate& estimate) {
+  return estimate.total;
 }
 
 }  // namespace tilesmith::hopper

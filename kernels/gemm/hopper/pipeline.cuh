@@ -28,6 +28,11 @@ struct Schedule {
   u32 stages;
   // Steps to fetch into L2 while the previous kernel ends.
   u32 prefetch;
+  // How many steps ahead of the ring's loads the fetches into L2 then stay. 0: they stop.
+  u32 lookahead;
+  // Tiles start at this many different places in k, and wrap around. Otherwise all blocks would ask
+  // the same few memory banks and cache lines at once.
+  u32 stagger;
   u32 groups;
   u32 scales_per_row;
   // A bit for each input that has a matrix per batch or group.
@@ -55,7 +60,7 @@ struct Work {
 struct Control {
   u64 full[kMostStages];
   u64 empty[kMostStages];
-  u64 inbox_full;
+
   // Written with a work's first stage, and valid until that stage is released.
   Work work[kMostStages];
   // Ping-pong: where each consumer goes on.

@@ -158,7 +158,7 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   const Expr first_steps = CeilDiv(view.k + MostShift(shape.shift_k), step_k);
   const Expr steps = first_steps + CeilDiv(product.k[1], step_k);
   Expr units = tiling.resident * choice.blocks;
-  if (shape.sharing == kInCluster) units = tiles;
+  if (shape.one_tile != 0) units = tiles * choice.split_k;
   if (shape.sharing == kAlone) units = Min(units, tiles * choice.split_k);
 
   KernelBuilder kernel = plan.AddKernel(ProgramFor(shape, output, inputs[0], inputs[1]), "Gemm",
@@ -177,7 +177,8 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   }
   kernel.Int32(tiles_p).Int32(tiles_q).Int32(tiles).Int32(Min(tiles_p, choice.band));
   kernel.Int32(steps).Int32(first_steps).Int32(int64_t{choice.cluster_k} * choice.split_k);
-  kernel.Int32(choice.stages).Int32(choice.prefetch).Int32(groups);
+  kernel.Int32(choice.stages).Int32(choice.prefetch).Int32(choice.lookahead);
+  kernel.Int32(choice.stagger).Int32(groups);
   int batched = 0;
   for (size_t i = 0; i < inputs.size(); ++i) batched |= (IsBatched(inputs[i].tensor) ? 1 : 0) << i;
   kernel.Int32(CeilDiv(view.k, kScaleBlock)).Int32(batched);
@@ -187,13 +188,6 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   const int64_t step_flops =
       int64_t{2} * 64 * shape.Team() * shape.Repeats() * shape.tile_q * shape.Multicast() * step_k;
   return std::move(plan).Finish((tiles * steps * step_flops).typical());
-}
-
-Recipe PlanWithoutTerms(const Product& product) {
-  PlanBuilder plan(product.problem, product.target);
-  const GemmOutput output(product.problem, plan, /*swap=*/false);
-  AddReduction(plan, product.target, output.Partials(plan, 0), 0, output);
-  return std::move(plan).Finish(0);
 }
 
 }  // namespace tilesmith::hopper

@@ -8,7 +8,4 @@ namespace tilesmith::hopper {
 
 Recipe PlanFor(const Product& product, const Tiling& tiling);
 
-// For a product with no terms: only the epilogue is left.
-Recipe PlanWithoutTerms(const Product& product);
-
 }  // namespace tilesmith::hopper

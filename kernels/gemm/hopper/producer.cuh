@@ -185,19 +185,55 @@ TILESMITH_INLINE void Fetch(const Maps& maps, const Schedule& schedule, const Pl
   }
 }
 
-// Keeps memory busy while the previous kernel drains. Clusters with an operand's tile in common
-// take its steps in turn.
-template <int kSide>
-TILESMITH_INLINE void Prefetch(const Maps& maps, const Schedule& schedule, const Place& place,
-                               const Walk& walk, const Work& work) {
-  const u32 turns = kSide == 0 ? min(schedule.tiles_q, (UnitCount() - 1) / schedule.band + 1)
-                               : min(schedule.tiles_p, schedule.band);
-  const u32 end = min(schedule.prefetch, work.steps);
-#pragma unroll 1
-  for (u32 step = (kSide == 0 ? walk.tile_q() : walk.tile_p()) % turns; step < end; step += turns) {
-    Fetch<kSide, true>(maps, schedule, place, work, walk.input_batch(), work.first_step + step, {});
+// One work's loads.
+class Loads {
+ public:
+  TILESMITH_INLINE Loads(const Maps& maps, const Schedule& schedule, const Place& place,
+                         const Walk& walk, const Work& work)
+      : maps_(maps), schedule_(schedule), place_(place), work_(work), batch_(walk.input_batch()) {
+    // Blocks that have a tile of the larger input in common stay in step.
+    const u32 phase = schedule.tiles_p > schedule.tiles_q ? walk.tile_p() : walk.tile_q();
+    rotation_ = (phase + batch_ & schedule.stagger - 1) * work.steps >> __ffs(schedule.stagger) - 1;
+    if (schedule.prefetch + schedule.lookahead == 0) return;
+    turns_[0] = min(schedule.tiles_q, (UnitCount() - 1) / schedule.band + 1);
+    turns_[1] = schedule.band;
+    ahead_[0] = walk.tile_q() % turns_[0];
+    ahead_[1] = walk.tile_p() % turns_[1];
   }
-}
+
+  TILESMITH_INLINE void Load(u32 index, const Cursor& cursor) const {
+    ArriveExpecting(cursor.Full(), kShape.StageBytes());
+    Fetch<0, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
+    Fetch<1, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
+  }
+
+  // Fetches into L2 those steps from `begin` to `end` that it has not yet. Clusters with an input's
+  // tile in common take its steps in turn.
+  template <int kSide = 0>
+  TILESMITH_INLINE void FetchAhead(u32 begin, u32 end) {
+#pragma unroll 1
+    for (u32& index = ahead_[kSide]; index < min(end, work_.steps); index += turns_[kSide]) {
+      if (index < begin) continue;
+      Fetch<kSide, true>(maps_, schedule_, place_, work_, batch_, StepAt(index), {});
+    }
+    if constexpr (kSide == 0) FetchAhead<1>(begin, end);
+  }
+
+ private:
+  TILESMITH_INLINE u32 StepAt(u32 index) const {
+    index += rotation_;
+    return work_.first_step + (index < work_.steps ? index : index - work_.steps);
+  }
+
+  const Maps& maps_;
+  const Schedule& schedule_;
+  const Place& place_;
+  const Work& work_;
+  const int batch_;
+  u32 rotation_;
+  u32 turns_[2] = {1, 1};
+  u32 ahead_[2] = {0, 0};
+};
 
 TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m) {
   const Place place;
@@ -205,19 +241,19 @@ TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m)
   Cursor cursor = {SharedAddress(shared)};
   // The groups' ends are an input like any other.
   if constexpr (kShape.grouped) WaitForPredecessor();
+  bool first = true;
 #pragma unroll 1
-  for (bool first = true;; first = false) {
+  do {
     const Work work = walk.Next(place);
-    if (!kShape.grouped && first) {
-      if (schedule.prefetch > 0) {
-        Prefetch<0>(maps, schedule, place, walk, work);
-        Prefetch<1>(maps, schedule, place, walk, work);
-      }
+    Loads loads(maps, schedule, place, walk, work);
+    if (first) {
+      loads.FetchAhead(0, schedule.prefetch);
       WaitForPredecessor();
+      // Now every multiprocessor holds just this kernel, so the next one's blocks are spread
+      // evenly. Admitted near the end, they would double up wherever a block had finished early.
+      AdmitSuccessor();
+      first = false;
     }
-    // With the last loads on their way, the next kernel's prefetches queue right behind them.
-    if (work.steps == 0) AdmitSuccessor();
-    if (kShape.sharing == kInCluster && !first) break;
     Await(cursor.Empty(), cursor.parity ^ 1);
     TheControl().work[cursor.stage] = work;
     if (work.steps == 0) {
@@ -225,15 +261,16 @@ TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m)
       break;
     }
 #pragma unroll 1
-    for (u32 step = work.first_step;;) {
-      ArriveExpecting(cursor.Full(), kShape.StageBytes());
-      Fetch<0, false>(maps, schedule, place, work, walk.input_batch(), step, cursor);
-      Fetch<1, false>(maps, schedule, place, work, walk.input_batch(), step, cursor);
+    for (u32 index = 0;;) {
+      loads.Load(index, cursor);
       cursor.Advance(schedule.stages);
-      if (++step == work.first_step + work.steps) break;
+      if (++index == work.steps) break;
+      if (schedule.lookahead > 0 && index >= schedule.stages) {
+        loads.FetchAhead(index + 1, index + schedule.lookahead);
+      }
       Await(cursor.Empty(), cursor.parity ^ 1);
     }
-  }
+  } while (!kShape.one_tile);
   // Other blocks' consumers signal this block's barriers, so it must outlast their last release.
 #pragma unroll 1
   for (u32 i = 0; kShape.Multicast() > 1 && i < schedule.stages; ++i) {

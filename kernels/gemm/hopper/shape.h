@@ -23,7 +23,7 @@ inline constexpr int kRowClasses = 8;
 enum Sharing : int {
   // They do not: a block has all of k, or its part goes to scratch for a second kernel.
   kAlone,
-  // The blocks of a cluster send each other their sums. Each cluster has one tile.
+  // The blocks of a cluster read each other's sums.
   kInCluster,
   // The last wave's work is spread evenly. The last warp to finish a tile adds its pieces in order.
   kStreamK,
@@ -88,20 +88,21 @@ struct Shape {
   constexpr int PRowBytes() const { return widen_p ? kSlabBytes / 2 : kSlabBytes; }
   constexpr int SlabBytes() const { return tile_p * PRowBytes() + tile_q * kSlabBytes; }
   constexpr int StageBytes() const { return slabs * SlabBytes(); }
-  // A fragment is 16 x 8 sums.
-  constexpr int Fragments() const { return Strips() * tile_q / 8; }
-  constexpr int InboxBytes() const { return (Fragments() + kMostClusterBlocks) / 2 * 1024; }
-  // A large inbox reuses the ring, at the price of a sync of the cluster.
-  constexpr bool InboxIsRing() const { return sharing == kInCluster && InboxBytes() > 20 * 1024; }
-  constexpr int StagingBytes() const {
-    if (sharing == kInCluster) return InboxIsRing() ? 0 : InboxBytes();
-    return IsStaged() ? 4 * consumers * 2 * kRoundBytes : 0;
+  constexpr int RoundsAcross() const { return (tile_q + kRoundColumns - 1) / kRoundColumns; }
+  // A cluster's blocks lay their sums out like the output, with a pitch that spreads the banks.
+  constexpr int SumsPitch() const {
+    return q_contiguous ? tile_q / 16 * 16 + 8 : 16 * Strips() + 4;
   }
-  constexpr int RingOffset() const { return kControlBytes + StagingBytes(); }
+  constexpr int StagingBytes() const {
+    if (sharing == kInCluster) return 4 * SumsPitch() * (q_contiguous ? 16 * Strips() : tile_q);
+    const int buffers = one_tile ? Repeats() * RoundsAcross() : 2;
+    return IsStaged() ? 4 * consumers * buffers * kRoundBytes : 0;
+  }
+  constexpr int RingOffset() const { return kControlBytes + (one_tile ? 0 : StagingBytes()); }
   constexpr int SharedBytes(int stages) const {
     const int overread = (64 - tile_p - tile_q) * kSlabBytes;
     const int ring = stages * StageBytes() + (overread > 0 ? overread : 0);
-    return RingOffset() + (InboxIsRing() && InboxBytes() > ring ? InboxBytes() : ring);
+    return RingOffset() + (one_tile && StagingBytes() > ring ? StagingBytes() : ring);
   }
 
   constexpr bool IsValid() const {
@@ -118,7 +119,8 @@ struct Shape {
         !ByClasses() || (!swap && !grouped && !second_product && tile_p >= 64 && IsStaged() &&
                          (shift_k ? p_k_major && !q_k_major && !shift_q : q_k_major));
     const bool widening = !widen_p || (p_k_major && tile_p % (16 * cluster_q) == 0 && !deferred);
-    const bool roles = !ping_pong || (consumers == 2 && sharing != kInCluster);
+    const bool roles = one_tile ? !ping_pong && !deferred && !grouped && sharing != kStreamK
+                                : sharing != kInCluster;
     // The compiler wants each single product to fit the registers that a thread starts with.
     const bool fits = Registers() <= ConsumerRegisters() && tile_q / 2 + 26 <= RegisterLimit(1);
     return tiles && loads && stores && roles && widening && fits && classes &&
@@ -137,11 +139,14 @@ struct Shape {
   int cluster_q;
   // Slabs per stage of the ring.
   int slabs;
+  // Blocks are not persistent. The ring is then free to stage the output.
+  int one_tile;
   int sharing;
   int store;
   // A finished tile waits in registers, rounded, and is stored during the next tile's products.
   int deferred;
   int element_bytes;
+  int q_contiguous;
   int p_k_major;
   int q_k_major;
   // Each slab is summed apart, since the tensor cores keep only some 14 bits of an fp8 sum.

@@ -126,36 +126,42 @@ class Space {
   // Returns whether any was legal.
   bool ChooseRing(Choice choice, int64_t blocks) {
     bool any = false;
+    const bool must_persist = choice.stream_k + choice.ping_pong + choice.deferred > 0 ||
+                              product_.view.group_ends.has_value();
+    const int least_blocks = must_persist || (blocks > 2 * units_ && choice.cluster_k == 1) ? 1 : 0;
+    const int most_blocks = blocks > units_ ? 2 : least_blocks;
     const int slab_bytes = (choice.tile_p + choice.tile_q) * kSlabBytes;
     for (choice.slabs = 1; choice.slabs <= 4; choice.slabs *= 2) {
       // A stage should be worth its barriers, and small enough for the ring to have several.
       const int stage_bytes = choice.slabs * slab_bytes;
-      if (choice.slabs > 1 && stage_bytes > 36 << 10) break;
-      if (choice.slabs < 4 && stage_bytes < 8 << 10) continue;
-      choice.stages = 2;
-      choice.blocks = 1;
-      const std::optional<Tiling> least = TilingOf(product_, choice);
-      if (!least) continue;
-      any = true;
-      const int64_t steps = CeilDiv(least->steps, int64_t{choice.cluster_k} * choice.split_k);
-      const int64_t useful = std::max<int64_t>(2, blocks > units_ ? kMostStages : steps);
-      int last = 0;
-      for (const int64_t room :
-           {int64_t{HalfOfSharedMemory(product_.target)}, product_.target.shared_memory_bytes()}) {
-        choice.stages = static_cast<int>(std::min<int64_t>(useful, kMostStages));
-        while (choice.stages > 2 && least->shape.SharedBytes(choice.stages) > room) --choice.stages;
-        const bool is_half = room < product_.target.shared_memory_bytes();
-        if (is_half &&
-            (least->shape.Blocks() < 2 || choice.stages < std::min<int64_t>(3, useful))) {
-          continue;
-        }
-        if (choice.stages == std::exchange(last, choice.stages)) continue;
-        for (choice.blocks = 1; choice.blocks <= (blocks > units_ ? 2 : 1); ++choice.blocks) {
-          if (const auto tiling = TilingOf(product_, choice)) ChooseOrder(*tiling, steps);
-        }
+      if (choice.slabs > 1 && stage_bytes > 56 << 10) break;
+      if (choice.slabs < 4 && stage_bytes < 12 << 10) continue;
+      for (choice.blocks = least_blocks; choice.blocks <= most_blocks; ++choice.blocks) {
+        choice.stages = 2;
+        const std::optional<Tiling> least = TilingOf(product_, choice);
+        if (least) ChooseStages(*least);
+        any |= least.has_value();
       }
     }
     return any;
+  }
+
+  // As many as leave room for a second block, and as many as fit.
+  void ChooseStages(const Tiling& least) {
+    Choice choice = least.choice;
+    const int64_t steps = CeilDiv(least.steps, int64_t{choice.cluster_k} * choice.split_k);
+    const int useful = static_cast<int>(
+        std::clamp<int64_t>(choice.blocks > 0 ? kMostStages : steps, 2, kMostStages));
+    int last = 0;
+    for (const bool is_half : {true, false}) {
+      const int64_t room =
+          is_half ? HalfOfSharedMemory(product_.target) : product_.target.shared_memory_bytes();
+      choice.stages = useful;
+      while (choice.stages > 2 && least.shape.SharedBytes(choice.stages) > room) --choice.stages;
+      if (is_half && (least.shape.Blocks() < 2 || choice.stages < std::min(3, useful))) continue;
+      if (choice.stages == std::exchange(last, choice.stages)) continue;
+      if (const auto tiling = TilingOf(product_, choice)) ChooseOrder(*tiling, steps);
+    }
   }
 
   // These change neither the binary nor what is legal.
@@ -170,13 +176,31 @@ class Space {
       const int64_t bands =
           std::max<int64_t>(1, std::lround(static_cast<double>(tiling.tiles_p) / band));
       choice.band = static_cast<int>(one_wave ? tiling.tiles_p : CeilDiv(tiling.tiles_p, bands));
-      if (choice.band == std::exchange(last_band, choice.band)) continue;
-      int last_prefetch = -1;
-      for (const int bytes : {0, 32 << 10, 64 << 10, 128 << 10}) {
-        if (bytes > 0 && (tiling.shape.grouped != 0 || (!one_wave && bytes != 128 << 10))) continue;
-        choice.prefetch =
-            static_cast<int>(std::min(steps, CeilDiv(bytes, tiling.shape.StageBytes())));
-        if (choice.prefetch != std::exchange(last_prefetch, choice.prefetch)) visit_(tiling);
+      if (choice.band != std::exchange(last_band, choice.band))
+        ChooseFetches(tiling, static_cast<int>(std::min<int64_t>(steps, 1024)));
+    }
+  }
+
+  void ChooseFetches(Tiling tiling, int steps) {
+    Choice& choice = tiling.choice;
+    const bool may_fetch = tiling.shape.grouped == 0;
+    const bool is_short = tiling.tiles * choice.split_k <= 2 * tiling.resident;
+    const bool is_deep = steps > choice.stages + 2;
+    std::vector<int> prefetches = {0};
+    if (may_fetch) prefetches.push_back(std::min(steps, 3));
+    if (may_fetch && is_short && steps > 3)
+      prefetches.push_back(std::min(steps, 16 / choice.slabs));
+    for (const int prefetch : prefetches) {
+      for (const int lookahead : {0, choice.stages}) {
+        for (const int stagger : {1, 4, 32}) {
+          if (lookahead > 0 && !(may_fetch && is_deep)) continue;
+          if (stagger > 1 && !(MayStagger(product_, tiling.shape) && 4 * steps > stagger + 8))
+            continue;
+          choice.prefetch = prefetch;
+          choice.lookahead = lookahead;
+          choice.stagger = stagger;
+          visit_(tiling);
+        }
       }
     }
   }

@@ -37,75 +37,76 @@ struct Ends {
   int q;
 };
 
-TILESMITH_INLINE void StoreDirectly(const Output& output, const Work& work, u32 lane, int row,
-                                    int group, const Quad& fragment) {
+TILESMITH_INLINE void StoreDirectly(Sums& sums, const Output& output, const Work& work,
+                                    const Warp& warp) {
   const Ends ends(output, work);
-  StoreFragment<kShape.store == kPairs>(output, work.batch, work.p + row + lane / 4,
-                                        work.q + 8 * group + lane % 4 * 2, ends.p, ends.q,
-                                        fragment);
+#pragma unroll
+  for (int i = 0; i < kRepeats * kColumnGroups; ++i) {
+    StoreFragment<kShape.store == kPairs>(
+        output, work.batch, work.p + warp.Row(i / kColumnGroups) + warp.lane / 4,
+        work.q + i % kColumnGroups * 8 + warp.lane % 4 * 2, ends.p, ends.q,
+        sums.At(i / kColumnGroups, i % kColumnGroups));
+  }
 }
 
-// The blocks of a cluster divide the tile's fragments. Each sends every owner its sums, and adds up
-// its own fragments in the order of the splits.
-class ClusterSum {
- public:
-  TILESMITH_INLINE ClusterSum(u32 splits, const Place& place)
-      : splits_(splits),
-        each_((kShape.Fragments() + splits - 1) / splits),
-        reciprocal_((1 << 20) / each_ + 1),
-        first_(min(place.split * each_, kShape.Fragments())),
-        owned_(min(each_, kShape.Fragments() - first_)),
-        place_(place) {}
-
-  // One thread calls this, once.
-  TILESMITH_INLINE void Expect() const { ArriveExpecting(Barrier(), owned_ * splits_ * 512); }
-
-  TILESMITH_INLINE void Send(Sums& sums, const Warp& warp) const {
+// Each block of a cluster lays its sums out in shared memory. It then adds up its share of the tile
+// over all blocks, in the order of the splits, and stores that.
+TILESMITH_INLINE void SumInCluster(Sums& sums, const Output& output, const Work& work, u32 splits,
+                                   const Place& place, const Warp& warp) {
+  constexpr int kPitch = kShape.SumsPitch();
+  Sum* const laid = reinterpret_cast<Sum*>(shared + kControlBytes);
 #pragma unroll
-    for (int repeat = 0; repeat < kRepeats; ++repeat) {
-#pragma unroll
-      for (int group = 0; group < kColumnGroups; ++group) {
-        const u32 fragment = warp.Row(repeat) / 16 * kColumnGroups + group;
-        const u32 owner = fragment * reciprocal_ >> 20;
-        const u32 slot = place_.split * each_ + fragment - owner * each_;
-        SendToBlock(SharedAddress(Inbox()) + 16 * (32 * slot + warp.lane), Barrier(),
-                    owner * kShape.Multicast() + place_.peer,
-                    BitCast<uint4>(sums.At(repeat, group)));
-      }
+  for (int i = 0; i < 2 * kRepeats * kColumnGroups; ++i) {
+    if (!warp.HasRows()) continue;
+    const int p = warp.Row(i / 2 / kColumnGroups) + warp.lane / 4 + i % 2 * 8;
+    const int q = i / 2 % kColumnGroups * 8 + warp.lane % 4 * 2;
+    const Sum* const two = sums.At(i / 2 / kColumnGroups, i / 2 % kColumnGroups).sums + i % 2 * 2;
+    if constexpr (kShape.q_contiguous) {
+      *reinterpret_cast<uint2*>(laid + p * kPitch + q) = {BitCast<u32>(two[0]),
+                                                          BitCast<u32>(two[1])};
+    } else {
+      laid[q * kPitch + p] = two[0];
+      laid[(q + 1) * kPitch + p] = two[1];
     }
   }
-
-  TILESMITH_INLINE void Store(const Output& output, const Work& work, const Warp& warp) const {
-    Await(Barrier(), 0);
-#pragma unroll 2
-    for (u32 own = warp.index; own < owned_; own += 4 * kShape.consumers) {
-      Quad parts[kMostClusterBlocks / kShape.Multicast()] = {};
-      Quad total = {};
+  constexpr u32 kThreads = 128 * kShape.consumers;
+  constexpr u32 kLineQuads = (kShape.q_contiguous ? kShape.tile_q : kShape.tile_p) / 4;
+  constexpr u32 kQuads = kShape.tile_p * kShape.tile_q / 4;
+  // Eight loads are in flight: of several quads if a thread has several, or else of several splits.
+  constexpr int kAtOnce = kQuads > 8 * kThreads ? 4 : (kQuads > 4 * kThreads ? 2 : 1);
+  const u32 each = (kQuads + 8 * splits - 1) / (8 * splits) * 8;
+  const u32 end = min(place.split * each + each, kQuads);
+  ShareWithCluster();
+#pragma unroll 1
+  for (u32 first = place.split * each + threadIdx.x; first < end; first += kAtOnce * kThreads) {
+    Quad totals[kAtOnce] = {};
+#pragma unroll 1
+    for (u32 split = 0; split < splits; split += 8 / kAtOnce) {
+      uint4 parts[8] = {};
 #pragma unroll
-      for (u32 split = 0; split < kMostClusterBlocks / kShape.Multicast(); ++split) {
-        if (split < splits_) parts[split] = Inbox()[32 * (split * each_ + own) + warp.lane];
+      for (int i = 0; i < 8; ++i) {
+        const u32 quad = first + i % kAtOnce * kThreads;
+        if (split + i / kAtOnce >= splits || quad >= end) continue;
+        parts[i] =
+            LoadFromBlock(SharedAddress(laid + quad / kLineQuads * kPitch + quad % kLineQuads * 4),
+                          (split + i / kAtOnce) * kShape.Multicast() + place.peer);
       }
 #pragma unroll
-      for (const Quad& part : parts) total += part;
-      const u32 fragment = first_ + own;
-      StoreDirectly(output, work, warp.lane, fragment / kColumnGroups * 16,
-                    fragment % kColumnGroups, total);
+      for (int i = 0; i < 8; ++i) totals[i % kAtOnce] += BitCast<Quad>(parts[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      const u32 quad = first + i * kThreads;
+      if (quad >= end) continue;
+      StoreRun(output, work.batch, (kShape.q_contiguous ? work.p : work.q) + quad / kLineQuads,
+               (kShape.q_contiguous ? work.q : work.p) + quad % kLineQuads * 4, totals[i]);
     }
   }
-
- private:
-  static TILESMITH_INLINE u32 Barrier() { return SharedAddress(&TheControl().inbox_full); }
-  static TILESMITH_INLINE const Quad* Inbox() {
-    return reinterpret_cast<const Quad*>(shared + kControlBytes);
-  }
-
-  u32 splits_;
-  u32 each_;
-  u32 reciprocal_;
-  u32 first_;
-  u32 owned_;
-  Place place_;
-};
+  // No block may exit while another still reads its sums.
+  __syncwarp();
+  ClusterArrive();
+  ClusterWait();
+}
 
 // Leaves this warp's piece of a stream-K tile in scratch. The last warp to do so gets the sum of
 // all pieces, in their order, and true.
@@ -151,7 +152,7 @@ TILESMITH_INLINE bool JoinPieces(Sums& sums, const Schedule& schedule, const Wor
 // Each warp has its own buffers, so warps never wait for each other.
 class StagedTile {
   static constexpr int kBox = Shape::ChunkOf(kShape.tile_q);
-  static constexpr int kRoundsAcross = (kShape.tile_q + kRoundColumns - 1) / kRoundColumns;
+  static constexpr int kRoundsAcross = kShape.RoundsAcross();
   static constexpr u32 kRounds = kRepeats * kRoundsAcross;
 
  public:
@@ -188,10 +189,12 @@ class StagedTile {
   // Stores the next round, which lies in the given range.
   template <int kFirst = 0, int kEnd = kRounds>
   TILESMITH_INLINE void StoreRound(const Maps& maps, const Output& output, const Warp& warp) {
-    const u32 offset = kControlBytes + (2 * warp.index + buffer_) * kRoundBytes;
+    const u32 offset =
+        kControlBytes +
+        kRoundBytes * (kShape.one_tile ? kRounds * warp.index + round_ : 2 * warp.index + buffer_);
     const u32 buffer = SharedAddress(shared) + offset;
     // The elected lane is always the same, and the others have no stores to wait for.
-    if constexpr (kShape.store == kBoxes) AwaitStoreSources<1>();
+    if constexpr (kShape.store == kBoxes && !kShape.one_tile) AwaitStoreSources<1>();
     __syncwarp();
 #pragma unroll
     for (int round = kFirst; round < kEnd; ++round) {

@@ -7,6 +7,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/hash/hash.h"
 #include "kernels/family/parameters.h"
+#include "kernels/gemm/output.h"
 #include "kernels/gemm/portable/model.h"
 #include "kernels/gemm/portable/plan.h"
 #include "kernels/problem/targets.h"
@@ -79,7 +80,7 @@ class PortableGemm final : public Family {
     if (Supports(problem, target)) {
       const portable::Product product(problem, target);
       if (product.view.k.Is(0)) {
-        if (config.parameters().empty()) return portable::PlanWithoutTerms(product);
+        if (config.parameters().empty()) return PlanWithoutTerms(problem, target);
       } else if (const auto tiling = portable::TilingOf(product, choice)) {
         return portable::PlanFor(product, *tiling);
       }

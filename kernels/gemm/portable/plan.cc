@@ -69,11 +69,4 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   return std::move(plan).Finish((tiles * tiling.steps * step_flops).typical());
 }
 
-Recipe PlanWithoutTerms(const Product& product) {
-  PlanBuilder plan(product.problem, product.target);
-  const GemmOutput output(product.problem, plan, /*swap=*/false);
-  AddReduction(plan, product.target, output.Partials(plan, 0), 0, output);
-  return std::move(plan).Finish(0);
-}
-
 }  // namespace tilesmith::portable

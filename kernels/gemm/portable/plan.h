@@ -8,7 +8,4 @@ namespace tilesmith::portable {
 
 Recipe PlanFor(const Product& product, const Tiling& tiling);
 
-// For k = 0, where only the epilogue is left.
-Recipe PlanWithoutTerms(const Product& product);
-
 }  // namespace tilesmith::portable
