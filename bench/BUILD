@@ -13,6 +13,7 @@ cc_binary(
     srcs = ["sweep.cc"],
     deps = [
         "//client/formats",
+        "//kernels/gemm/hopper",
         "//tuner/measure:candidate_process",
         "//tuner/search:device_tuner",
         "//tuner/search:sampled_family",

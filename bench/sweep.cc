@@ -1,8 +1,10 @@
 // Measures, or only compiles, a sample of one family's configs for each problem of a shapes file.
 //
 //   sweep measure FAMILY FILE BEST RANDOM VARIANTS   a line of JSON per problem, on cuda:0
+//   sweep features RESULTS                          what the Hopper model makes of such lines
 //   sweep compile FAMILY FILE BEST RANDOM DIR        cubins for an H100, to disassemble; needs no
 //   GPU
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -12,10 +14,13 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "client/formats/shape_file.h"
 #include "google/protobuf/util/json_util.h"
 #include "kernels/families.h"
+#include "kernels/gemm/hopper/family.h"
+#include "kernels/gemm/hopper/model.h"
 #include "kernels/problem/problem.h"
 #include "kernels/problem/targets.h"
 #include "proto/identity.h"
@@ -78,7 +83,34 @@ absl::Status Compile(const Family& family, const ShapeFile& file,
   return absl::OkStatus();
 }
 
+// Prints a line per timed config: its problem's number, its time, the launches in one sample, the
+// analytic estimate, and the features.
+absl::Status PrintFeatures(const std::string& path) {
+  std::ifstream lines(path);
+  int number = 0;
+  for (std::string line; std::getline(lines, line); ++number) {
+    v1::ListResultsResponse::Result result;
+    RETURN_IF_ERROR(google::protobuf::util::JsonStringToMessage(line, &result));
+    const auto target =
+        std::ranges::find(BuiltInTargets(), result.answer().target(), &v1::Target::name);
+    if (target == BuiltInTargets().end())
+      return absl::NotFoundError("a result's target is not built in");
+    const hopper::Product product(result.problem(), *target);
+    for (const v1::Measurement& measurement : result.measurements()) {
+      ASSIGN_OR_RETURN(const hopper::Choice choice, HopperChoiceOf(measurement.config()));
+      const std::optional<hopper::Tiling> tiling = hopper::TilingOf(product, choice);
+      if (!tiling || !measurement.conditions().cold_cache()) continue;
+      const hopper::Estimate estimate = hopper::EstimateOf(product, *tiling);
+      std::cout << number << ' ' << measurement.latency().low_us() << ' '
+                << measurement.conditions().launches_per_sample() << ' ' << estimate.total << ' '
+                << absl::StrJoin(hopper::FeaturesOf(product, *tiling, estimate), " ") << '\n';
+    }
+  }
+  return number > 0 ? absl::OkStatus() : absl::NotFoundError("there are no results in " + path);
+}
+
 absl::Status Run(const std::vector<std::string>& words) {
+  if (words.size() == 2 && words[0] == "features") return PrintFeatures(words[1]);
   const bool measures = words.size() == 6 && words[0] == "measure";
   const bool compiles = words.size() == 6 && words[0] == "compile";
   Sample sample;
@@ -86,7 +118,8 @@ absl::Status Run(const std::vector<std::string>& words) {
       !absl::SimpleAtoi(words[3], &sample.best) || !absl::SimpleAtoi(words[4], &sample.random) ||
       (measures && !absl::SimpleAtoi(words[5], &sample.variants))) {
     return absl::InvalidArgumentError(
-        "usage: sweep measure|compile FAMILY FILE BEST RANDOM VARIANTS|DIR");
+        "usage: sweep measure|compile FAMILY FILE BEST RANDOM VARIANTS|DIR, or sweep features "
+        "RESULTS");
   }
   ASSIGN_OR_RETURN(const ShapeFile file, ReadShapeFile(words[2]));
   const SampledFamily family(*FindFamily(words[1]), sample);

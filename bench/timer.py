@@ -3,6 +3,7 @@
 import math
 import random
 import statistics
+import time
 from collections.abc import Callable
 
 import torch
@@ -11,7 +12,10 @@ from operands import Tensors
 # Enqueues one launch on the current stream, and returns its output.
 Contestant = Callable[[Tensors], torch.Tensor]
 
-_SAMPLE_US = 1500
+_SAMPLE_US = 1000
+# Each sample is followed by a rest this many times as long. Without it, large products run into the
+# power limit, and the same kernel reads a tenth faster or slower depending on its place in a round.
+_REST = 2
 
 
 class _Graph:
@@ -37,7 +41,9 @@ class _Graph:
         self._graph.replay()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) * 1000 / self.launches
+        milliseconds = float(start.elapsed_time(end))
+        time.sleep(_REST * milliseconds / 1000)
+        return milliseconds * 1000 / self.launches
 
 
 def time_interleaved(

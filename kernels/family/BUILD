@@ -22,3 +22,12 @@ cc_library(
         "//proto:status",
     ],
 )
+
+cc_library(
+    name = "correction",
+    srcs = ["correction.cc"],
+    hdrs = ["correction.h"],
+    copts = ["-O3"],
+    visibility = ["//kernels:__subpackages__"],
+    deps = ["@conda//:absl"],
+)

@@ -3,8 +3,8 @@
 
 namespace {
 
-constexpr int kWordsPerLane = 4;
-constexpr int kWarpBytes = 32 * 16 * kWordsPerLane;
+constexpr int kThreads = 128;
+constexpr int kWordsPerThread = 4;
 
 // The 16 bytes that start `shift` bytes into `low`.
 TILESMITH_INLINE uint4 Extract(uint4 low, uint4 high, int shift) {
@@ -18,45 +18,64 @@ TILESMITH_INLINE uint4 Extract(uint4 low, uint4 high, int shift) {
   return {words[0], words[1], words[2], words[3]};
 }
 
+// For the few words at the source's two ends. It reads no byte from `end` on.
+__noinline__ uint4 LoadBytes(const char* start, const char* end) {
+  u32 words[4] = {};
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    if (start + i < end) words[i / 4] |= u32{static_cast<u8>(start[i])} << i % 4 * 8;
+  }
+  return {words[0], words[1], words[2], words[3]};
+}
+
 }  // namespace
 
-// The first `first_blocks` blocks do one copy, the rest the other.
-// It reads whole aligned words, each of which holds some of the row and so lies in a mapped page.
-extern "C" __global__ void __launch_bounds__(128)
+// The first `first_blocks` blocks do one copy, and the rest the other. Each 16-byte word of a row
+// is cut from two aligned words of the source.
+extern "C" __global__ void __launch_bounds__(kThreads)
     AlignRows(Copy first, Copy second, int first_blocks) {
   const bool is_first = blockIdx.x < first_blocks;
   const Copy copy = is_first ? first : second;
   const u32 block = is_first ? blockIdx.x : blockIdx.x - first_blocks;
   const u32 blocks = is_first ? first_blocks : gridDim.x - first_blocks;
-  const i64 row_pieces = (copy.row_bytes + kWarpBytes - 1) / kWarpBytes;
-  const i64 pieces = row_pieces * copy.rows * copy.batches;
+  const u32 row_words = (copy.row_bytes + 15) / 16;
+  const i64 words = i64{row_words} * copy.rows * copy.batches;
+  const char* const end = copy.source + (copy.batches - 1) * copy.batch_stride +
+                          (copy.rows - 1) * copy.stride + copy.row_bytes;
+  constexpr i64 kBlockWords = kThreads * kWordsPerThread;
   AdmitSuccessor();
-  for (i64 piece = block * 4LL + threadIdx.x / 32; piece < pieces; piece += blocks * 4LL) {
-    const i64 row = piece / row_pieces;
-    const i64 batch = row / copy.rows;
-    const i64 start = (piece - row * row_pieces) * kWarpBytes + threadIdx.x % 32 * 16;
-    const char* const source =
-        copy.source + batch * copy.batch_stride + (row - batch * copy.rows) * copy.stride + start;
-    const int shift = reinterpret_cast<u64>(source) % 16;
-    const uint4* const words = reinterpret_cast<const uint4*>(source - shift);
-    const int left = Least<i64>(copy.row_bytes - start, 2 * kWarpBytes);
+  for (i64 start = block * kBlockWords; start < words; start += blocks * kBlockWords) {
+    const i64 first_row = start / row_words;
+    const int first_batch = first_row / copy.rows;
+    const char* sources[kWordsPerThread];
+    char* destinations[kWordsPerThread];
 #pragma unroll
-    for (int i = 0; i < kWordsPerLane; ++i) {
-      if (512 * i < left) asm volatile("prefetch.global.L2 [%0];" ::"l"(words + 32 * i));
+    for (int i = 0; i < kWordsPerThread; ++i) {
+      // Threads past the end repeat the last word.
+      const u32 word = Least(start + i * kThreads + threadIdx.x, words - 1) - first_row * row_words;
+      const u32 row = first_row - i64{first_batch} * copy.rows + word / row_words;
+      const i64 byte = 16LL * (word % row_words);
+      sources[i] = copy.source + (first_batch + row / copy.rows) * copy.batch_stride +
+                   row % copy.rows * copy.stride + byte;
+      destinations[i] = copy.destination + (first_row + word / row_words) * copy.pitch + byte;
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(sources[i]));
     }
     WaitForPredecessor();
-    uint4 low[kWordsPerLane] = {};
-    uint4 high[kWordsPerLane] = {};
+    uint4 pairs[kWordsPerThread][2] = {};
+    bool inside[kWordsPerThread];
 #pragma unroll
-    for (int i = 0; i < kWordsPerLane; ++i) {
-      if (512 * i < left) low[i] = words[32 * i];
-      if (shift != 0 && 512 * i + 16 - shift < left) high[i] = words[32 * i + 1];
+    for (int i = 0; i < kWordsPerThread; ++i) {
+      const char* const aligned = sources[i] - reinterpret_cast<u64>(sources[i]) % 16;
+      inside[i] = aligned >= copy.source && aligned + 32 <= end;
+      if (!inside[i]) continue;
+      pairs[i][0] = reinterpret_cast<const uint4*>(aligned)[0];
+      pairs[i][1] = reinterpret_cast<const uint4*>(aligned)[1];
     }
-    uint4* const destination =
-        reinterpret_cast<uint4*>(copy.destination + row * copy.pitch + start);
 #pragma unroll
-    for (int i = 0; i < kWordsPerLane; ++i) {
-      if (512 * i < left) destination[32 * i] = Extract(low[i], high[i], shift);
+    for (int i = 0; i < kWordsPerThread; ++i) {
+      *reinterpret_cast<uint4*>(destinations[i]) =
+          inside[i] ? Extract(pairs[i][0], pairs[i][1], reinterpret_cast<u64>(sources[i]) % 16)
+                    : LoadBytes(sources[i], end);
     }
   }
 }

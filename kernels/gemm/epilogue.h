@@ -44,12 +44,27 @@ TILESMITH_INLINE i64 OffsetOf(const Epilogue& epilogue, const Output& output, in
          (epilogue.q_contiguous ? p * output.stride + q : q * output.stride + p);
 }
 
-TILESMITH_INLINE float TimesSigmoid(float factor, float x) {
 #ifdef __CUDACC__
-  return __fdividef(factor, 1 + __expf(-x));
+TILESMITH_INLINE float Divide(float dividend, float divisor) {
+  return __fdividef(dividend, divisor);
+}
+TILESMITH_INLINE float Exp(float x) { return __expf(x); }
 #else
-  return factor / (1 + expf(-x));
+TILESMITH_INLINE float Divide(float dividend, float divisor) { return dividend / divisor; }
+TILESMITH_INLINE float Exp(float x) { return expf(x); }
 #endif
+
+TILESMITH_INLINE float TimesSigmoid(float factor, float x) { return Divide(factor, 1 + Exp(-x)); }
+
+// The normal distribution, to within fp32's rounding near 1, in half the instructions of erff.
+// Abramowitz and Stegun, formula 26.2.17.
+TILESMITH_INLINE float NormalProbability(float x) {
+  const float t = Divide(1, 1 + 0.2316419F * fabsf(x));
+  const float series =
+      0.127414796F +
+      t * (-0.142248368F + t * (0.710706871F + t * (-0.726576013F + t * 0.530702714F)));
+  const float tail = t * series * Exp(-0.5F * x * x);
+  return x < 0 ? tail : 1 - tail;
 }
 
 TILESMITH_INLINE float Activate(Activation activation, float x) {
@@ -57,7 +72,7 @@ TILESMITH_INLINE float Activate(Activation activation, float x) {
     case kRelu:
       return x < 0 ? 0 : x;
     case kGelu:
-      return 0.5F * x * (1 + erff(x * 0.70710678F));
+      return x * NormalProbability(x);
     case kGeluTanh:
       return TimesSigmoid(x, x * (1.59576912F + 0.07135482F * x * x));
     case kSilu:

@@ -48,8 +48,8 @@ void AddAlignment(PlanBuilder& plan, const v1::Target& target,
   const auto blocks = [](const GemmInput& copy) {
     const Tensor& tensor = copy.tensor;
     return Blocks(CeilDiv(
-        tensor.batch * tensor.rows * CeilDiv(tensor.columns * ElementBytes(tensor.dtype), 2048),
-        4));
+        tensor.batch * tensor.rows * CeilDiv(tensor.columns * ElementBytes(tensor.dtype), 16),
+        512));
   };
   const Expr first_blocks = blocks(copies.front().second);
   KernelBuilder kernel =

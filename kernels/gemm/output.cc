@@ -30,7 +30,8 @@ GemmOutput GemmOutput::Partials(PlanBuilder& plan, int parts) const {
   tensor.batch = tensor.batch * parts;
   tensor.row_stride = RoundUp(tensor.columns, 4);
   tensor.batch_stride = tensor.rows * tensor.row_stride;
-  partials.addresses_ = {};
+  // The main loop still needs the block scales.
+  partials.addresses_[0].Clear();
   if (parts > 0) partials.addresses_[0] = plan.Scratch(tensor.batch * tensor.batch_stride * 4);
   return partials;
 }

@@ -42,3 +42,13 @@ cc_test(
         "@conda//:protobuf",
     ],
 )
+
+cc_test(
+    name = "problem_test",
+    size = "small",
+    srcs = ["problem_test.cc"],
+    deps = [
+        ":problem",
+        "@conda//:gtest_main",
+    ],
+)

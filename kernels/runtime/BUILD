@@ -63,3 +63,14 @@ cc_library(
         "//proto:target",
     ],
 )
+
+cc_test(
+    name = "launcher_test",
+    size = "small",
+    srcs = ["launcher_test.cc"],
+    deps = [
+        ":runtime",
+        "//kernels:families",
+        "@conda//:gtest_main",
+    ],
+)

@@ -31,12 +31,16 @@ absl::StatusOr<v1::Answer> Predict(const v1::Problem& problem, const v1::Target&
   answer.set_source(v1::Answer::PREDICTED);
   if (IsEmpty(problem)) return answer;
 
+  // Our own families have models, and a vendor's only a rough guess.
   std::optional<Candidate> best;
+  const auto rank = [](const Candidate& candidate) {
+    return std::pair(FindFamily(candidate.config.family())->is_vendor(), candidate.predicted_us);
+  };
   for (const Family* family : BuiltInFamilies()) {
     if (!family->RunsOn(target)) continue;
     if (!families.empty() && std::ranges::count(families, family->name()) == 0) continue;
     for (Candidate& candidate : family->Enumerate(problem, target, 1)) {
-      if (!best || candidate.predicted_us < best->predicted_us) best = std::move(candidate);
+      if (!best || rank(candidate) < rank(*best)) best = std::move(candidate);
     }
   }
   if (!best) {

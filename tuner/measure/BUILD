@@ -47,6 +47,7 @@ cc_library(
         ":footprint",
         ":harness_cpu",
         ":harness_source",
+        "//kernels/family",
         "//kernels/runtime",
         "//kernels/runtime:compiler",
         "//proto:measurement",

@@ -6,6 +6,8 @@
 #include <optional>
 #include <utility>
 
+#include "absl/time/clock.h"
+#include "kernels/family/family.h"
 #include "kernels/problem/problem.h"
 
 namespace tilesmith {
@@ -13,13 +15,13 @@ namespace {
 
 // The least time that one sample covers. A graph's start and end cost a few microseconds.
 constexpr double kScreenSampleMicroseconds = 150;
-constexpr double kFinalSampleMicroseconds = 1200;
+constexpr double kFinalSampleMicroseconds = 700;
 // A launch this long needs no repeats to be timed well enough.
 constexpr double kLongLaunchMicroseconds = 50'000;
 // A launch that is slow for its operands' size takes fewer sets of them, to keep to its time limit.
 constexpr double kLongCycleMicroseconds = 200'000;
 constexpr int kScreenSamples = 3;
-constexpr int kFinalRounds = 9;
+constexpr int kFinalRounds = 7;
 // After this many rounds, only close contenders go on.
 constexpr int kRoundsForAll = 3;
 constexpr double kContenderRatio = 1.05;
@@ -28,6 +30,15 @@ double Quantile(const v1::Measurement& measurement, double share) {
   std::vector<float> samples(measurement.samples_us().begin(), measurement.samples_us().end());
   std::ranges::sort(samples);
   return samples[std::lround(share * static_cast<double>(samples.size() - 1))];
+}
+
+// Busy tensor cores reach the power limit within milliseconds, and the clock then swings by a
+// tenth. So each sample is followed by a rest, which is as long as they were busy for.
+double RestShare(const v1::Problem& problem, const v1::Target& target) {
+  if (target.backend() == v1::CPU) return 0;
+  const double products_us =
+      1e6 * static_cast<double>(DenseFlops(problem)) / target.matrix_flops_per_second();
+  return std::min(1.0, products_us / (FloorMicroseconds(problem, target) + 2));
 }
 
 }  // namespace
@@ -48,8 +59,9 @@ struct Examiner::Entrant {
     measurement.set_failure(defect.message);
   }
 
-  absl::Status Sample() {
+  absl::Status Sample(double rest_share) {
     ASSIGN_OR_RETURN(const absl::Duration time, recording->Replay());
+    absl::SleepFor(rest_share * time);
     measurement.add_samples_us(static_cast<float>(absl::ToDoubleMicroseconds(time) /
                                                   measurement.conditions().launches_per_sample()));
     return absl::OkStatus();
@@ -80,7 +92,8 @@ Examiner::Examiner(Harness& harness, v1::Problem problem, std::unique_ptr<Worklo
     : harness_(harness),
       problem_(std::move(problem)),
       workload_(std::move(workload)),
-      workspace_(harness.device()) {}
+      workspace_(harness.device()),
+      rest_share_(RestShare(problem_, harness.device().description().target())) {}
 
 absl::StatusOr<std::unique_ptr<Examiner>> Examiner::Create(Harness& harness,
                                                            const v1::Problem& problem) {
@@ -135,8 +148,10 @@ absl::Status Examiner::Verify(Entrant& entrant, Workload& workload, int launches
 
 absl::Status Examiner::Record(Entrant& entrant, double least_us) {
   if (entrant.failed()) return absl::OkStatus();
-  // A lone launch also pays for its graph's start and end.
-  const double launch_us = std::max(entrant.once_us - 4, 2.0);
+  // All but very slow candidates get the same count, and so the same share of the graph's own time.
+  const double launch_us =
+      std::max(FloorMicroseconds(problem_, harness_.device().description().target()) + 2,
+               (entrant.once_us - 40) / 3);
   const Footprint& footprint = workload_->footprint();
   // Whole cycles, so that a replay finds nothing of the one before in the cache.
   const int sets =
@@ -152,8 +167,10 @@ absl::Status Examiner::Record(Entrant& entrant, double least_us) {
         return Enqueue(*launcher, *workload_, launches, stream);
       });
   RETURN_IF_ERROR(entrant.Blame(recording.status()));
-  if (recording.ok()) entrant.recording = *std::move(recording);
-  return absl::OkStatus();
+  if (entrant.failed()) return absl::OkStatus();
+  entrant.recording = *std::move(recording);
+  // A graph's first replay also uploads it, which takes some tens of microseconds.
+  return launches > 1 ? entrant.recording->Replay().status() : absl::OkStatus();
 }
 
 absl::StatusOr<v1::Measurement> Examiner::Screen(const v1::Executable& executable, double best_us) {
@@ -164,8 +181,8 @@ absl::StatusOr<v1::Measurement> Examiner::Screen(const v1::Executable& executabl
   if (far_behind || entrant.once_us > kLongLaunchMicroseconds) return entrant.Finish();
   RETURN_IF_ERROR(Record(entrant, kScreenSampleMicroseconds));
   for (int i = 0; i < kScreenSamples && !entrant.failed(); ++i) {
-    RETURN_IF_ERROR(entrant.Sample());
-    if (best_us > 0 && i > 0 && Quantile(entrant.measurement, 0) > 1.1 * best_us) break;
+    RETURN_IF_ERROR(entrant.Sample(rest_share_));
+    if (best_us > 0 && i == 0 && Quantile(entrant.measurement, 0) > 1.1 * best_us) break;
   }
   return entrant.Finish();
 }
@@ -178,6 +195,7 @@ absl::Status Examiner::TimeInRounds(std::vector<Entrant>& entrants) {
     bytes = std::max(bytes, entrant.launcher->WorkspaceBytes(workload_->sizes()).value_or(0));
   }
   RETURN_IF_ERROR(workspace_.Reset(bytes));
+
   std::vector<Entrant*> running;
   for (Entrant& entrant : entrants) {
     if (entrant.once_us > kLongLaunchMicroseconds) continue;
@@ -187,7 +205,7 @@ absl::Status Examiner::TimeInRounds(std::vector<Entrant>& entrants) {
   for (int round = 0; round < kFinalRounds && !running.empty(); ++round) {
     double best_us = std::numeric_limits<double>::infinity();
     for (Entrant* entrant : running) {
-      RETURN_IF_ERROR(entrant->Sample());
+      RETURN_IF_ERROR(entrant->Sample(rest_share_));
       best_us = std::min(best_us, Quantile(entrant->measurement, 0.5));
     }
     if (round + 1 >= kRoundsForAll) {

@@ -48,6 +48,7 @@ class Examiner {
   const v1::Problem problem_;
   std::unique_ptr<Workload> workload_;
   GuardedWorkspace workspace_;
+  const double rest_share_;
 };
 
 }  // namespace tilesmith

@@ -75,7 +75,7 @@ class Reference {
     const double summation = SummationBound(problem_, terms_);
     // Vendors approximate activations about as closely as a 16-bit result can show.
     double epilogue = view_.c.dtype == v1::INT32 ? 0 : 0x1p-21;
-    if (gemm_.activation() > Gemm::RELU && Is16Bit(view_.c.dtype)) epilogue = 0x1p-11;
+    if (gemm_.activation() > Gemm::RELU) epilogue = Is16Bit(view_.c.dtype) ? 0x1p-11 : 0x1p-20;
 
     std::vector<Expectation> expectations(count_);
     for (int64_t i = 0; i < count_; ++i) {

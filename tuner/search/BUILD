@@ -96,3 +96,18 @@ cc_test(
         "@conda//:gtest_main",
     ],
 )
+
+cc_test(
+    name = "search_test",
+    srcs = [
+        "kernels_test.cc",
+        "search_test.cc",
+    ],
+    deps = [
+        ":kernel_cases",
+        ":search",
+        "//kernels:families",
+        "//kernels/gemm/hopper",
+        "@conda//:gtest_main",
+    ],
+)

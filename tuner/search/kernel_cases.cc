@@ -59,6 +59,10 @@ constexpr Row kRows[] = {
     {"fp8_blocks",
      "gemm { m: 50 n: 400 k: 1040 dtype: FP8_E4M3 b { transposed: true } a_scaling: PER_BLOCK"
      " b_scaling: PER_BLOCK }"},
+    {"fp8_blocks_deep",
+     "gemm { m: 4 n: 520 k: 16384 dtype: FP8_E4M3 b { transposed: true } a_scaling: PER_BLOCK "
+     "b_scaling: PER_BLOCK }"},
+    {"odd_batched", "gemm { m: 19 n: 23 k: 5 batch: 70 dtype: BF16 }"},
     {"two_products", "gemm { m: 100 n: 136 k: 200 second_k: 333 dtype: BF16 }"},
     {"two_products_fp32", "gemm { m: 100 n: 136 k: 200 second_k: 100 dtype: FP32 }"},
     {"grouped", "gemm { m: 500 n: 264 k: 200 groups: 11 dtype: BF16 b { transposed: true } }"},

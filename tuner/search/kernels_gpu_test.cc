@@ -4,12 +4,16 @@
 #include <cstdlib>
 #include <deque>
 #include <filesystem>
+#include <set>
 
 #include "absl/strings/numbers.h"
 #include "gtest/gtest.h"
 #include "kernels/families.h"
+#include "kernels/problem/problem.h"
 #include "kernels/runtime/discovery.h"
+#include "kernels/runtime/launcher.h"
 #include "proto/identity.h"
+#include "proto/status.h"
 #include "tuner/measure/candidate_process.h"
 #include "tuner/search/device_tuner.h"
 #include "tuner/search/kernel_cases.h"
@@ -19,6 +23,10 @@ namespace tilesmith {
 namespace {
 
 constexpr std::string_view kChildFlag = "--candidate-process";
+
+std::filesystem::path BinaryCache() {
+  return std::filesystem::path(testing::TempDir()) / "tilesmith-test-binaries";
+}
 
 class KernelsGpuTest : public testing::TestWithParam<KernelCase> {
  protected:
@@ -31,7 +39,7 @@ class KernelsGpuTest : public testing::TestWithParam<KernelCase> {
     options.device = "cuda:0";
     options.child_command = {std::filesystem::read_symlink("/proc/self/exe"),
                              std::string(kChildFlag)};
-    options.binary_cache = std::filesystem::path(testing::TempDir()) / "tilesmith-test-binaries";
+    options.binary_cache = BinaryCache();
     for (const Family* family : BuiltInFamilies()) {
       options.extra_families.push_back(
           &families_.emplace_back(*family, Sample{.best = 1, .random = samples, .variants = 2}));
@@ -68,6 +76,71 @@ TEST_P(KernelsGpuTest, EverySampledConfigOfOursIsRight) {
     }
     EXPECT_EQ(measurement.outcome(), v1::Measurement::VERIFIED)
         << ConfigName(measurement.config()) << ": " << measurement.failure();
+  }
+}
+
+// Launches on zeros, in buffers with not a byte to spare. Returns the output.
+absl::StatusOr<std::vector<uint8_t>> LaunchOnZeros(Device& device, Compiler& compiler,
+                                                   const Family& family, const v1::Problem& problem,
+                                                   v1::Config config) {
+  const v1::Target& target = device.description().target();
+  std::vector<DeviceMemory> memory;
+  std::vector<void*> operands;
+  void* output = nullptr;
+  std::vector<uint8_t> result;
+  for (const Tensor& tensor : OperandsOf(problem)) {
+    const int64_t bytes = tensor.SpanBytes().typical();
+    const int skipped = tensor.alignment_bytes % 16;
+    ASSIGN_OR_RETURN(memory.emplace_back(), device.Allocate(skipped + bytes));
+    operands.push_back(memory.back().get() + skipped);
+    // Groups that end past the last row are cut off there.
+    RETURN_IF_ERROR(
+        device.Fill(operands.back(), tensor.role == Tensor::Role::kGroupEnds ? 1 : 0, bytes));
+    if (tensor.role != Tensor::Role::kOutput) continue;
+    output = operands.back();
+    result.resize(bytes);
+    RETURN_IF_ERROR(device.Fill(output, 0xFF, 1));
+  }
+  const std::vector<int64_t> sizes(problem.has_range() ? 1 : 0, TimedSize(problem));
+  const std::vector<float> scalars(ScalarsOf(problem).size(), 1);
+  LaunchArguments arguments = {.operands = operands, .sizes = sizes, .scalars = scalars};
+  ASSIGN_OR_RETURN(Recipe recipe, family.Build(problem, target, config));
+  if (family.is_vendor()) {
+    ASSIGN_OR_RETURN(memory.emplace_back(), device.Allocate(kCounterBytes));
+    arguments.workspace = memory.back().get();
+    const auto suggestions = device.Suggest(*recipe.plan.steps().rbegin(), arguments);
+    if (!suggestions.ok() || suggestions->empty()) return std::vector<uint8_t>();
+    *config.mutable_parameters() = suggestions->front();
+    ASSIGN_OR_RETURN(recipe, family.Build(problem, target, config));
+  }
+  ASSIGN_OR_RETURN(const v1::Executable executable, CompileRecipe(recipe, compiler));
+  ASSIGN_OR_RETURN(const Launcher launcher, Launcher::Create(device, executable));
+  ASSIGN_OR_RETURN(arguments.workspace_bytes, launcher.WorkspaceBytes(sizes));
+  ASSIGN_OR_RETURN(memory.emplace_back(), device.Allocate(arguments.workspace_bytes));
+  arguments.workspace = memory.back().get();
+  RETURN_IF_ERROR(device.Fill(arguments.workspace, 0, arguments.workspace_bytes));
+  RETURN_IF_ERROR(launcher.Launch(arguments));
+  RETURN_IF_ERROR(device.Copy(result.data(), output, std::ssize(result)));
+  return result;
+}
+
+// Under compute-sanitizer this also shows stray reads whose values go unused.
+TEST_P(KernelsGpuTest, ZerosInTightBuffersGiveZeros) {
+  if (!tuner_) GTEST_SKIP() << "there is no GPU";
+  static const auto* const device = new auto(OpenDevice("cuda:0"));
+  ASSERT_TRUE(device->ok()) << device->status();
+  const v1::Target& target = tuner_->device().target();
+  Compiler compiler(target, KernelSources(), BinaryCache());
+  for (const Family& family : families_) {
+    if (std::ranges::count(tuner_->families(), family.name()) == 0) continue;
+    std::set<uint64_t> codes;
+    for (const Candidate& candidate : family.Enumerate(GetParam().problem, target, 1000)) {
+      if (!codes.insert(candidate.code).second) continue;
+      const auto output =
+          LaunchOnZeros(***device, compiler, family, GetParam().problem, candidate.config);
+      ASSERT_TRUE(output.ok()) << ConfigName(candidate.config) << ": " << output.status();
+      EXPECT_EQ(std::ranges::count(*output, 0), output->size()) << ConfigName(candidate.config);
+    }
   }
 }
 

@@ -17,11 +17,17 @@
 namespace tilesmith {
 namespace {
 
-constexpr int kRankedCandidates = 600;
+constexpr int kRankedCandidates = 400;
 constexpr int kLeastCompilations = 6;
+constexpr int kMostCompilations = 12;
+// One of our families is searched only if it is expected to come this close to the best of them.
+constexpr double kRivalRatio = 1.2;
+// The verified candidates of a family that show how far off its model may be.
+constexpr int kCalibratingTrials = 8;
+constexpr double kLoserRatio = 1.02;
 constexpr int kMostHints = 2;
-constexpr size_t kFinalists = 5;
-constexpr double kFinalistRatio = 1.06;
+constexpr size_t kFinalists = 4;
+constexpr double kFinalistRatio = 1.04;
 // A time this close to the floor leaves nothing to search for.
 constexpr double kNearFloorRatio = 1.03;
 
@@ -29,6 +35,9 @@ constexpr double kNearFloorRatio = 1.03;
 struct Source {
   const Family* family;
   Shortlist shortlist;
+  // The least ratio of a measured to a predicted time, and how many there were.
+  double luckiest = std::numeric_limits<double>::infinity();
+  int ratios = 0;
 };
 
 struct Trial {
@@ -114,19 +123,19 @@ class Search {
     }
     if (sources_.empty()) return NoKernel();
     std::ranges::stable_sort(promise, {}, &std::pair<double, Source*>::first);
-    int compilations = std::max(tools_.compile_queue.threads() - 1, kLeastCompilations);
-    compilations -= std::min<int>(kLeastCompilations - 1, std::ssize(promise) - 1);
+    int compilations =
+        std::clamp(tools_.compile_queue.threads() - 4, kLeastCompilations, kMostCompilations);
     for (const auto& [predicted_us, source] : promise) {
       if (job_.exhaustive()) {
         Admit(*source, source->shortlist.Rest());
-      } else {
-        compilations = std::max(1, compilations - AdmitHints(*source));
-        Admit(*source, source->shortlist.Open(compilations, [&](const Candidate& candidate) {
+      } else if (predicted_us <= kRivalRatio * promise.front().first) {
+        const int left = std::max(1, compilations - AdmitHints(*source));
+        Admit(*source, source->shortlist.Open(left, [&](const Candidate& candidate) {
           const auto recipe = source->family->Build(problem_, target_, candidate.config);
           return recipe.ok() && IsCompiled(*recipe);
         }));
       }
-      compilations = 1;
+      compilations = 2;
     }
     return absl::OkStatus();
   }
@@ -194,7 +203,12 @@ class Search {
     trial.measurement.set_predicted_us(trial.candidate.predicted_us);
     trial.earlier = false;
     if (!trial.verified()) return;
-    trial.source->shortlist.Record(trial.candidate, trial.us());
+    Source& source = *trial.source;
+    source.shortlist.Record(trial.candidate, trial.us());
+    if (trial.candidate.predicted_us > 0) {
+      source.luckiest = std::min(source.luckiest, trial.us() / trial.candidate.predicted_us);
+      ++source.ratios;
+    }
     if (best_us_ == 0 || trial.us() < best_us_) best_us_ = trial.us();
   }
 
@@ -210,9 +224,16 @@ class Search {
     return std::nullopt;
   }
 
+  // It would lose even if it beat its prediction by as much as any of its family has.
+  bool IsClearLoser(const Trial& trial) const {
+    const Source& source = *trial.source;
+    return !source.family->is_vendor() && source.ratios >= kCalibratingTrials &&
+           trial.candidate.predicted_us * source.luckiest > kLoserRatio * best_us_;
+  }
+
   absl::Status ScreenPending(bool until_one_passes = false) {
     constexpr size_t kLookAhead = 256;
-    for (; !pending_.empty() && !(until_one_passes && best_us_ > 0);) {
+    while (!pending_.empty() && !(until_one_passes && best_us_ > 0)) {
       std::vector<const Recipe*> recipes;
       for (size_t i = 0; i < std::min(pending_.size(), kLookAhead); ++i) {
         recipes.push_back(&pending_[i]->recipe);
@@ -238,6 +259,8 @@ class Search {
       progress.set_measured(static_cast<int>(trials_.size() - pending_.size()));
       progress.set_best_us(best_us_);
       if (!on_progress_(progress)) return absl::CancelledError("the search was abandoned");
+      if (!job_.exhaustive())
+        std::erase_if(pending_, [&](Trial* other) { return IsClearLoser(*other); });
     }
     pending_.clear();
     tools_.compile_queue.Clear();

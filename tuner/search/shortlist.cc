@@ -9,12 +9,12 @@ namespace {
 
 constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 // The model is seldom wrong by more than this.
-constexpr double kPlausibleRatio = 1.35;
-constexpr size_t kMostOpened = 28;
+constexpr double kPlausibleRatio = 1.25;
+constexpr size_t kMostOpened = 22;
 constexpr size_t kOpeningVariants = 2;
 constexpr size_t kRefinedGroups = 3;
-constexpr size_t kRefinedVariants = 8;
-constexpr double kRefinedRatio = 1.12;
+constexpr size_t kRefinedVariants = 7;
+constexpr double kRefinedRatio = 1.08;
 // Past this, a launch's time is all work, and variants of one binary hardly differ.
 constexpr double kLongMicroseconds = 150;
 

@@ -1,3 +1,11 @@
+load("//bazel:embed.bzl", "cc_embed")
+
+cc_embed(
+    name = "weights",
+    srcs = ["weights.txt"],
+    function = "HopperCorrection",
+)
+
 filegroup(
     name = "sources",
     srcs = glob([
@@ -27,6 +35,11 @@ cc_library(
     visibility = [
         "//bench:__pkg__",
         "//kernels:__pkg__",
+        "//tuner/search:__pkg__",
     ],
-    deps = ["//kernels/gemm"],
+    deps = [
+        ":weights",
+        "//kernels/family:correction",
+        "//kernels/gemm",
+    ],
 )

@@ -145,18 +145,21 @@ std::optional<Tiling> TilingOf(const Product& product, const Choice& choice) {
   tiling.shared_bytes = shape->SharedBytes(choice.stages);
   tiling.leaves_room =
       shape->Blocks() == 2 && tiling.shared_bytes <= HalfOfSharedMemory(product.target);
-  // A consumer holds one stage while it waits for the next.
-  if (choice.stages < 2 || tiling.cluster > kMostClusterBlocks ||
+  // A consumer holds one stage while it waits for the next, and one that leads needs its own too.
+  const bool has_stages = choice.stages >= std::max(2 + choice.lead, shape->consumers) &&
+                          (choice.lead == 0 || shape->CanLead());
+  if (tiling.cluster > kMostClusterBlocks ||
       tiling.shared_bytes > product.target.shared_memory_bytes() ||
       (choice.blocks > 1 && !tiling.leaves_room) ||
       !std::has_single_bit<uint32_t>(choice.stagger) ||
       (choice.stagger > 1 && !MayStagger(product, *shape)) ||
-      (shape->grouped != 0 && choice.prefetch + choice.lookahead > 0)) {
+      (shape->grouped != 0 && choice.prefetch > 0) || !has_stages) {
     return std::nullopt;
   }
-  // Groups are uneven, so about half a tile of each is wasted.
+  // Groups are uneven, so their last tiles are emptier than the average group's.
   const auto count = [&](int64_t size, bool is_m, int tile) {
-    return CeilDiv(size + (is_m && shape->grouped != 0 ? size / 3 : 0), tile);
+    return CeilDiv(size + (is_m && shape->grouped != 0 ? std::min<int64_t>(size / 3, tile / 4) : 0),
+                   tile);
   };
   tiling.tiles_p =
       count(product.SizeP(choice.swap), choice.swap == 0, choice.tile_p * choice.cluster_p);

@@ -38,7 +38,7 @@ struct Choice {
   // These are as in the kernel's Schedule.
   int band = 1;
   int prefetch = 0;
-  int lookahead = 0;
+  int lead = 0;
   int stagger = 1;
 };
 

@@ -38,12 +38,13 @@ constexpr Parameter<Choice> kParameters[] = {
     {"blocks", &Choice::blocks, 2},
     {"band", &Choice::band, 1 << 20},
     {"prefetch", &Choice::prefetch, 1024},
-    {"lookahead", &Choice::lookahead, 1024},
+    {"lead", &Choice::lead, hopper::kMostStages},
     {"stagger", &Choice::stagger, 32},
 };
 
 // A config that is expected to be this much slower than the best is not offered.
-constexpr double kHopelessRatio = 1.4;
+constexpr double kHopelessRatio = 1.3;
+constexpr int kLeastTilings = 40;
 
 // Tensor cores cannot multiply fp32 exactly, and a tensor map cannot be empty.
 bool Supports(const v1::Problem& problem) {
@@ -56,6 +57,27 @@ bool Supports(const v1::Problem& problem) {
 uint64_t CodeOf(const hopper::Tiling& tiling) {
   return absl::HashOf(std::bit_cast<std::array<int, sizeof(hopper::Shape) / 4>>(tiling.shape),
                       tiling.choice.split_k > 1);
+}
+
+struct Ranked {
+  double us;
+  hopper::Tiling tiling;
+};
+using Visit = absl::FunctionRef<void(double us, const hopper::Tiling&)>;
+
+// The fastest `count` of those that `offer` visits, in order, less the hopeless ones.
+std::vector<Ranked> Best(int64_t count, absl::FunctionRef<void(Visit)> offer) {
+  std::vector<Ranked> ranked;
+  double best_us = std::numeric_limits<double>::infinity();
+  offer([&](double us, const hopper::Tiling& tiling) {
+    best_us = std::min(best_us, us);
+    if (us <= kHopelessRatio * best_us) ranked.push_back({us, tiling});
+  });
+  std::erase_if(ranked, [&](const Ranked& entry) { return entry.us > kHopelessRatio * best_us; });
+  count = std::min<int64_t>(count, std::ssize(ranked));
+  std::ranges::partial_sort(ranked, ranked.begin() + count, {}, &Ranked::us);
+  ranked.resize(count);
+  return ranked;
 }
 
 class HopperGemm final : public Family {
@@ -72,22 +94,25 @@ class HopperGemm final : public Family {
       return {{.config = ToConfig(name(), kParameters, Choice{}),
                .predicted_us = 2 + FloorMicroseconds(problem, target)}};
     }
-    std::vector<std::pair<double, hopper::Tiling>> ranked;
-    double best_us = std::numeric_limits<double>::infinity();
-    hopper::ForEachTiling(product, [&](const hopper::Tiling& tiling) {
-      const double us =
-          hopper::PredictMicroseconds(product, tiling, hopper::EstimateOf(product, tiling));
-      best_us = std::min(best_us, us);
-      if (us <= kHopelessRatio * best_us) ranked.emplace_back(us, tiling);
+    // The quick estimate chooses tilings, and the slower correction then ranks them.
+    const std::vector<Ranked> tilings =
+        Best(static_cast<int64_t>(limit) + kLeastTilings, [&](Visit visit) {
+          hopper::ForEachTiling(product, [&](const hopper::Tiling& tiling) {
+            visit(hopper::EstimateOf(product, tiling).total, tiling);
+          });
+        });
+    const std::vector<Ranked> ranked = Best(limit, [&](Visit visit) {
+      for (const Ranked& entry : tilings) {
+        const hopper::Estimate estimate = hopper::EstimateOf(product, entry.tiling);
+        hopper::ForEachTiming(product, entry.tiling, [&](const hopper::Tiling& tiling) {
+          visit(hopper::PredictMicroseconds(product, tiling, estimate), tiling);
+        });
+      }
     });
-    std::erase_if(ranked,
-                  [&](const auto& entry) { return entry.first > kHopelessRatio * best_us; });
-    const auto end = ranked.begin() + std::min<int64_t>(limit, std::ssize(ranked));
-    std::ranges::partial_sort(ranked, end, {}, [](const auto& entry) { return entry.first; });
     std::vector<Candidate> candidates;
-    for (auto entry = ranked.begin(); entry != end; ++entry) {
-      candidates.push_back({ToConfig(name(), kParameters, entry->second.choice), entry->first,
-                            CodeOf(entry->second)});
+    candidates.reserve(ranked.size());
+    for (const auto& [us, tiling] : ranked) {
+      candidates.push_back({ToConfig(name(), kParameters, tiling.choice), us, CodeOf(tiling)});
     }
     return candidates;
   }
@@ -107,6 +132,10 @@ class HopperGemm final : public Family {
 };
 
 }  // namespace
+
+absl::StatusOr<hopper::Choice> HopperChoiceOf(const v1::Config& config) {
+  return FromConfig(kParameters, config);
+}
 
 const Family& HopperGemmFamily() {
   static const absl::NoDestructor<HopperGemm> family;

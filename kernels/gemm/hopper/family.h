@@ -2,9 +2,13 @@
 #pragma once
 
 #include "kernels/family/family.h"
+#include "kernels/gemm/hopper/choice.h"
 
 namespace tilesmith {
 
 const Family& HopperGemmFamily();
+
+// INVALID_ARGUMENT for an unknown parameter, or a value out of its range.
+absl::StatusOr<hopper::Choice> HopperChoiceOf(const v1::Config& config);
 
 }  // namespace tilesmith

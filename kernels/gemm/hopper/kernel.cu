@@ -16,11 +16,17 @@ class Consumer {
     const Work work = NextWork();
     Sums sums;
     Multiply(sums, work);
-    // The output is staged over the ring, which other warps may still be reading.
-    if constexpr (kShape.StagingBytes() > 0) NamedSync(1, 128 * kShape.consumers);
     if constexpr (kShape.sharing == kInCluster) {
+      // The sums are laid over the ring, which other warps may still be reading.
+      NamedSync(1, 128 * kShape.consumers);
       SumInCluster(sums, output_, work, schedule_.splits, place_, warp_);
     } else if (warp_.HasRows()) {
+      if constexpr (kShape.IsStaged()) {
+        // Each consumer takes over one of the oldest stages, as the producer would.
+        for (u32 i = 0; i < warp_.index / 4; ++i) cursor_.Advance(schedule_.stages);
+        Await(cursor_.Empty(), cursor_.parity ^ 1);
+        staged_.MoveTo(cursor_.Data() - cursor_.base);
+      }
       Store(sums, work);
     }
     if constexpr (kShape.store == kBoxes) AwaitStoreSources<0>();
@@ -129,6 +135,10 @@ class Consumer {
       if (step > 0) Release(previous);
       previous = cursor_;
       cursor_ = next;
+      if (kShape.CanLead() && schedule_.lead > 0 && schedule_.lead < work.steps) {
+        if (warp_.index < 4 && step + 1 == work.steps) NamedArrive(1, 256);
+        if (warp_.index >= 4 && step + 1 + schedule_.lead == work.steps) NamedSync(1, 256);
+      }
       if (kShape.deferred && staged_.HasRounds()) staged_.StoreRound(maps_, output_, warp_);
     } while (++step < work.steps);
     AwaitProducts<0>();
@@ -137,37 +147,32 @@ class Consumer {
   }
 
   TILESMITH_INLINE void MultiplyAndPromote(auto& sums, const Work& work) {
+    const BlockScales scales(output_, schedule_, work, warp_);
+    BlockScales::Factors next;
+    if constexpr (kShape.block_scales) next = scales.Load(work.first_step * kShape.slabs, 0);
     sums = {};
 #pragma unroll 1
-    for (int step = 0; step < work.steps; ++step) {
+    for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
       Await(cursor_.Full(), cursor_.parity);
 #pragma unroll
-      for (int slab = 0; slab < kShape.slabs; ++slab) {
+      for (int part = 0; part < kShape.slabs * kRepeats; ++part) {
+        Quad slab_sums[kColumnGroups];
+        BeginProducts();
+        MultiplySlab(slab_sums, cursor_.Data(), part / kRepeats, part % kRepeats, warp_, false);
+        CommitProducts();
+        // Factors are loaded a product ahead, while the tensor cores are busy.
+        const BlockScales::Factors factors = next;
+        if constexpr (kShape.block_scales) {
+          next = scales.Load(step * kShape.slabs + (part + 1) / kRepeats, (part + 1) % kRepeats);
+        }
+        AwaitProducts<0>();
+        PinAll(slab_sums, kColumnGroups);
+        if (part + 1 == kShape.slabs * kRepeats) Release(cursor_);
 #pragma unroll
-        for (int repeat = 0; repeat < kRepeats; ++repeat) {
-          Quad slab_sums[kColumnGroups];
-          const auto multiply = [&] {
-            BeginProducts();
-            MultiplySlab(slab_sums, cursor_.Data(), slab, repeat, warp_, false);
-            CommitProducts();
-            AwaitProducts<0>();
-            PinAll(slab_sums, kColumnGroups);
-            if (slab == kShape.slabs - 1 && repeat == kRepeats - 1) Release(cursor_);
-          };
-          if constexpr (kShape.block_scales) {
-            const BlockScales scales(output_, schedule_, work, warp_, repeat,
-                                     (work.first_step + step) * kShape.slabs + slab);
-            multiply();
-#pragma unroll
-            for (int i = 0; i < 4 * kColumnGroups; ++i) {
-              sums.At(repeat, i / 4).sums[i % 4] +=
-                  scales.Of(i / 4, i % 4) * slab_sums[i / 4].sums[i % 4];
-            }
-          } else {
-            multiply();
-#pragma unroll
-            for (int i = 0; i < kColumnGroups; ++i) sums.At(repeat, i) += slab_sums[i];
-          }
+        for (int i = 0; i < 4 * kColumnGroups; ++i) {
+          const Sum sum = slab_sums[i / 4].sums[i % 4];
+          sums.At(part % kRepeats, i / 4).sums[i % 4] +=
+              kShape.block_scales ? factors.Of(i / 4, i % 4) * sum : sum;
         }
       }
       cursor_.Advance(schedule_.stages);

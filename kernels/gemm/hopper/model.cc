@@ -5,16 +5,22 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "absl/base/no_destructor.h"
+#include "kernels/family/correction.h"
+#include "kernels/gemm/hopper/weights.h"
+
 namespace tilesmith::hopper {
 namespace {
 
 // Measured on an H100 and an H200. The clock is what busy tensor cores leave of it.
-constexpr double kCyclesPerMicrosecond = 1680;
-constexpr double kIngressBytesPerMicrosecond = 120e3;
+constexpr double kCyclesPerMicrosecond = 1600;
+constexpr double kIngressBytesPerMicrosecond = 115e3;
 constexpr double kStoreBytesPerMicrosecond = 60e3;
+constexpr double kClusterBytesPerMicrosecond = 25e3;
+constexpr double kActivationsPerMicrosecond = 11e3;
 constexpr double kCacheBytesPerMicrosecond = 8.5e6;
 constexpr double kShareOfPeakMemory = 0.92;
-constexpr double kLoadMicroseconds = 1.0;
+constexpr double kLoadMicroseconds = 1.2;
 constexpr double kBoxMicroseconds = 0.025;
 constexpr double kStageMicroseconds = 0.03;
 
@@ -104,14 +110,23 @@ Estimate EstimateOf(const Product& product, const Tiling& tiling) {
   estimate.stores = earlier_stores + store;
 
   estimate.sharing = 0;
-  if (choice.cluster_k > 1) estimate.sharing = 0.4 + 4 * tile_elements / kStoreBytesPerMicrosecond;
+  if (choice.cluster_k > 1)
+    estimate.sharing = 0.5 + 4 * tile_elements / kClusterBytesPerMicrosecond;
   if (choice.split_k > 1)
     estimate.sharing =
         1.2 + 4 * tile_elements * Real(tiling.tiles) * choice.split_k * shape.Multicast() / 4e6;
   if (choice.stream_k != 0) estimate.sharing = 1.2 + 12 * tile_elements / kStoreBytesPerMicrosecond;
+  // Only the other consumer's products can hide an activation's arithmetic.
+  const bool is_costly =
+      product.problem.gemm().activation() > v1::Gemm::RELU && choice.split_k == 1;
+  const double activations = !is_costly
+                                 ? 0
+                                 : tile_elements / choice.cluster_k / kActivationsPerMicrosecond *
+                                       (shape.ping_pong != 0 ? 1 + 0.2 * (waves - 1) : waves);
   const double start = tiling.leaves_room ? 1.3 : 1.8;
   estimate.total = product.repack_us[choice.in_place] + start +
-                   SoftMax({block, estimate.memory, estimate.cache}) + store + estimate.sharing;
+                   SoftMax({block, estimate.memory, estimate.cache}) + store + activations +
+                   estimate.sharing;
   return estimate;
 }
 
@@ -122,6 +137,7 @@ std::vector<float> FeaturesOf(const Product& product, const Tiling& tiling,
   const double steps = StepsPerTile(tiling);
   const double line_bytes = Real((product.k[0] + product.k[1]) * product.element_bytes);
   std::vector<float> features;
+  features.reserve(64);
   const auto add = [&](auto... values) { (features.push_back(static_cast<float>(values)), ...); };
   for (const double part :
        {estimate.products, estimate.ingress, estimate.latency, estimate.issue, estimate.memory,
@@ -139,8 +155,8 @@ std::vector<float> FeaturesOf(const Product& product, const Tiling& tiling,
   add(std::log2(choice.cluster_k), choice.cluster_k > 1, choice.split_k > 1, choice.stream_k);
   add(shape.store == kBoxes, shape.store == kRows, shape.store == kPairs, shape.q_contiguous);
   add(shape.p_k_major, shape.q_k_major, shape.ByClasses(), shape.promote, shape.widen_p);
-  add(choice.prefetch > 0, choice.prefetch / steps, choice.lookahead > 0, choice.stagger > 1,
-      choice.stagger > 4);
+  add(choice.prefetch > 0, choice.prefetch / steps, choice.lead > 0, choice.lead > 2,
+      choice.stagger > 1);
   // Rows that lie a large power of two apart fall on the same memory banks.
   add(std::min(std::countr_zero(static_cast<uint64_t>(line_bytes)), 13));
   add(std::log2(Real(std::min<int64_t>(choice.band, 32))),
@@ -151,7 +167,8 @@ std::vector<float> FeaturesOf(const Product& product, const Tiling& tiling,
 }
 
 double PredictMicroseconds(const Product& product, const Tiling& tiling, const Estimate& estimate) {
-  return estimate.total;
+  static const absl::NoDestructor<Correction> correction(HopperCorrection()[0].second);
+  return estimate.total * correction->Factor(FeaturesOf(product, tiling, estimate));
 }
 
 }  // namespace tilesmith::hopper

@@ -22,7 +22,7 @@ struct Estimate {
   double total;
 };
 
-// It is quick, and depends on neither `prefetch`, `lookahead` nor `stagger`.
+// It is quick, and depends on neither `prefetch`, `lead` nor `stagger`.
 Estimate EstimateOf(const Product& product, const Tiling& tiling);
 
 // What the correction is learned from.

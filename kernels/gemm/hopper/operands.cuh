@@ -69,30 +69,50 @@ struct WideSlab {
   u32 pairs[4][4];
 };
 
-// The factors of one slab of an fp8 product. A's are per row and B's per 128 columns.
-struct BlockScales {
+// The factors of a tile of an fp8 product: A's for each row, and B's for each 128 columns.
+class BlockScales {
+ public:
+  static constexpr int kCount = kShape.swap ? 2 * kColumnGroups : 2;
+
+  // One thread's, for one slab and repeat.
+  struct Factors {
+    TILESMITH_INLINE float Of(int group, int i) const {
+      return b * a[kShape.swap ? 2 * group + i % 2 : i / 2];
+    }
+
+    float a[kCount];
+    float b;
+  };
+
   TILESMITH_INLINE BlockScales(const Output& output, const Schedule& schedule, const Work& work,
-                               const Warp& warp, int repeat, u32 slab) {
-    const auto read = [&](const float* scales, int line) {
-      return scales[i64{line} * schedule.scales_per_row + min(slab, schedule.scales_per_row - 1)];
-    };
-    const int p = work.p + warp.Row(repeat);
+                               const Warp& warp)
+      : output_(output), pitch_(schedule.scales_per_row) {
+    const int p = work.p + warp.Row(0);
+    first_a_ = kShape.swap ? work.q + warp.lane % 4 * 2 : p + warp.lane / 4;
     // A warp's 16 rows, or else the tile's columns, lie inside one block of B.
-    b = read(output.b_scale,
-             (kShape.swap ? min(p, output.p_size - 1) : min(work.q, output.q_size - 1)) / 128);
+    first_b_ = kShape.swap ? p : work.q;
+  }
+
+  TILESMITH_INLINE Factors Load(u32 slab, int repeat) const {
+    const u32 last_a = (kShape.swap ? output_.q_size : output_.p_size) - 1;
+    const u32 last_b = (kShape.swap ? output_.p_size : output_.q_size) - 1;
+    const u64 column = min(slab, pitch_ - 1);
+    Factors factors;
+    factors.b =
+        output_
+            .b_scale[u64{min(first_b_ + (kShape.swap ? 64 * repeat : 0), last_b) / 128} * pitch_ +
+                     column];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      a[i] = read(output.a_scale, kShape.swap ? min(work.q + i / 2 * 8 + warp.lane % 4 * 2 + i % 2,
-                                                    output.q_size - 1)
-                                              : min(p + warp.lane / 4 + 8 * i, output.p_size - 1));
+      const u32 line = first_a_ + (kShape.swap ? i / 2 * 8 + i % 2 : 64 * repeat + 8 * i);
+      factors.a[i] = output_.a_scale[u64{min(line, last_a)} * pitch_ + column];
     }
+    return factors;
   }
 
-  TILESMITH_INLINE float Of(int group, int i) const {
-    return b * a[kShape.swap ? 2 * group + i % 2 : i / 2];
-  }
-
-  static constexpr int kCount = kShape.swap ? 2 * kColumnGroups : 2;
-  float a[kCount];
-  float b;
+ private:
+  const Output& output_;
+  const u32 pitch_;
+  u32 first_a_;
+  u32 first_b_;
 };

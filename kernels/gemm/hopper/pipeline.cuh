@@ -28,8 +28,9 @@ struct Schedule {
   u32 stages;
   // Steps to fetch into L2 while the previous kernel ends.
   u32 prefetch;
-  // How many steps ahead of the ring's loads the fetches into L2 then stay. 0: they stop.
-  u32 lookahead;
+  // With one tile and two consumers: the last steps, which the first consumer does before the
+  // second. Its half of the tile is then stored while the tensor cores are still busy.
+  u32 lead;
   // Tiles start at this many different places in k, and wrap around. Otherwise all blocks would ask
   // the same few memory banks and cache lines at once.
   u32 stagger;

@@ -177,7 +177,7 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   }
   kernel.Int32(tiles_p).Int32(tiles_q).Int32(tiles).Int32(Min(tiles_p, choice.band));
   kernel.Int32(steps).Int32(first_steps).Int32(int64_t{choice.cluster_k} * choice.split_k);
-  kernel.Int32(choice.stages).Int32(choice.prefetch).Int32(choice.lookahead);
+  kernel.Int32(choice.stages).Int32(choice.prefetch).Int32(choice.lead);
   kernel.Int32(choice.stagger).Int32(groups);
   int batched = 0;
   for (size_t i = 0; i < inputs.size(); ++i) batched |= (IsBatched(inputs[i].tensor) ? 1 : 0) << i;

@@ -194,11 +194,6 @@ class Loads {
     // Blocks that have a tile of the larger input in common stay in step.
     const u32 phase = schedule.tiles_p > schedule.tiles_q ? walk.tile_p() : walk.tile_q();
     rotation_ = (phase + batch_ & schedule.stagger - 1) * work.steps >> __ffs(schedule.stagger) - 1;
-    if (schedule.prefetch + schedule.lookahead == 0) return;
-    turns_[0] = min(schedule.tiles_q, (UnitCount() - 1) / schedule.band + 1);
-    turns_[1] = schedule.band;
-    ahead_[0] = walk.tile_q() % turns_[0];
-    ahead_[1] = walk.tile_p() % turns_[1];
   }
 
   TILESMITH_INLINE void Load(u32 index, const Cursor& cursor) const {
@@ -207,16 +202,14 @@ class Loads {
     Fetch<1, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
   }
 
-  // Fetches into L2 those steps from `begin` to `end` that it has not yet. Clusters with an input's
-  // tile in common take its steps in turn.
-  template <int kSide = 0>
-  TILESMITH_INLINE void FetchAhead(u32 begin, u32 end) {
+  // Fetches an input's first steps into L2. The `turns` clusters with its tile in common take them
+  // in turn.
+  template <int kSide>
+  TILESMITH_INLINE void Prefetch(u32 tile, u32 turns) const {
 #pragma unroll 1
-    for (u32& index = ahead_[kSide]; index < min(end, work_.steps); index += turns_[kSide]) {
-      if (index < begin) continue;
+    for (u32 index = tile % turns; index < min(schedule_.prefetch, work_.steps); index += turns) {
       Fetch<kSide, true>(maps_, schedule_, place_, work_, batch_, StepAt(index), {});
     }
-    if constexpr (kSide == 0) FetchAhead<1>(begin, end);
   }
 
  private:
@@ -231,8 +224,6 @@ class Loads {
   const Work& work_;
   const int batch_;
   u32 rotation_;
-  u32 turns_[2] = {1, 1};
-  u32 ahead_[2] = {0, 0};
 };
 
 TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m) {
@@ -245,9 +236,13 @@ TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m)
 #pragma unroll 1
   do {
     const Work work = walk.Next(place);
-    Loads loads(maps, schedule, place, walk, work);
+    const Loads loads(maps, schedule, place, walk, work);
     if (first) {
-      loads.FetchAhead(0, schedule.prefetch);
+      if (schedule.prefetch > 0) {
+        loads.Prefetch<0>(walk.tile_q(),
+                          min(schedule.tiles_q, (UnitCount() - 1) / schedule.band + 1));
+        loads.Prefetch<1>(walk.tile_p(), schedule.band);
+      }
       WaitForPredecessor();
       // Now every multiprocessor holds just this kernel, so the next one's blocks are spread
       // evenly. Admitted near the end, they would double up wherever a block had finished early.
@@ -265,9 +260,7 @@ TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m)
       loads.Load(index, cursor);
       cursor.Advance(schedule.stages);
       if (++index == work.steps) break;
-      if (schedule.lookahead > 0 && index >= schedule.stages) {
-        loads.FetchAhead(index + 1, index + schedule.lookahead);
-      }
+
       Await(cursor.Empty(), cursor.parity ^ 1);
     }
   } while (!kShape.one_tile);

@@ -88,6 +88,9 @@ struct Shape {
   constexpr int PRowBytes() const { return widen_p ? kSlabBytes / 2 : kSlabBytes; }
   constexpr int SlabBytes() const { return tile_p * PRowBytes() + tile_q * kSlabBytes; }
   constexpr int StageBytes() const { return slabs * SlabBytes(); }
+  constexpr bool CanLead() const {
+    return one_tile && consumers == 2 && IsStaged() && !promote && !widen_p;
+  }
   constexpr int RoundsAcross() const { return (tile_q + kRoundColumns - 1) / kRoundColumns; }
   // A cluster's blocks lay their sums out like the output, with a pitch that spreads the banks.
   constexpr int SumsPitch() const {
@@ -95,8 +98,7 @@ struct Shape {
   }
   constexpr int StagingBytes() const {
     if (sharing == kInCluster) return 4 * SumsPitch() * (q_contiguous ? 16 * Strips() : tile_q);
-    const int buffers = one_tile ? Repeats() * RoundsAcross() : 2;
-    return IsStaged() ? 4 * consumers * buffers * kRoundBytes : 0;
+    return IsStaged() && !one_tile ? 4 * consumers * 2 * kRoundBytes : 0;
   }
   constexpr int RingOffset() const { return kControlBytes + (one_tile ? 0 : StagingBytes()); }
   constexpr int SharedBytes(int stages) const {
@@ -112,6 +114,10 @@ struct Shape {
     // Each block loads a share of a multicast tile: whole groups of 8 stored rows.
     const bool loads = (p_k_major ? tile_p % (8 * cluster_q) : tile_p % 16 + 8 % cluster_q) == 0 &&
                        (q_k_major ? tile_q % (8 * cluster_p) : tile_q % 16 + 8 % cluster_p) == 0;
+    // With one tile, each consumer stages all its rounds in one stage.
+    const bool rounds =
+        !one_tile || !IsStaged() ||
+        (Strips() + Team() - 1) / Team() * RoundsAcross() * kRoundBytes <= StageBytes();
     const bool stores =
         IsStaged() ? tile_p % 16 == 0 && tile_q % 16 == 0 && sharing != kInCluster : !deferred;
     // Only an axis that is not the contiguous one can start anywhere.
@@ -123,7 +129,7 @@ struct Shape {
                                 : sharing != kInCluster;
     // The compiler wants each single product to fit the registers that a thread starts with.
     const bool fits = Registers() <= ConsumerRegisters() && tile_q / 2 + 26 <= RegisterLimit(1);
-    return tiles && loads && stores && roles && widening && fits && classes &&
+    return tiles && loads && rounds && stores && roles && widening && fits && classes &&
            (!grouped || (Multicast() == 1 && sharing == kAlone));
   }
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
+
 namespace tilesmith::hopper {
 namespace {
 
@@ -137,7 +139,7 @@ class Space {
       if (choice.slabs > 1 && stage_bytes > 56 << 10) break;
       if (choice.slabs < 4 && stage_bytes < 12 << 10) continue;
       for (choice.blocks = least_blocks; choice.blocks <= most_blocks; ++choice.blocks) {
-        choice.stages = 2;
+        choice.stages = choice.tile_p == 192 ? 3 : 2;
         const std::optional<Tiling> least = TilingOf(product_, choice);
         if (least) ChooseStages(*least);
         any |= least.has_value();
@@ -151,7 +153,7 @@ class Space {
     Choice choice = least.choice;
     const int64_t steps = CeilDiv(least.steps, int64_t{choice.cluster_k} * choice.split_k);
     const int useful = static_cast<int>(
-        std::clamp<int64_t>(choice.blocks > 0 ? kMostStages : steps, 2, kMostStages));
+        std::clamp<int64_t>(choice.blocks > 0 ? kMostStages : steps, choice.stages, kMostStages));
     int last = 0;
     for (const bool is_half : {true, false}) {
       const int64_t room =
@@ -160,12 +162,11 @@ class Space {
       while (choice.stages > 2 && least.shape.SharedBytes(choice.stages) > room) --choice.stages;
       if (is_half && (least.shape.Blocks() < 2 || choice.stages < std::min(3, useful))) continue;
       if (choice.stages == std::exchange(last, choice.stages)) continue;
-      if (const auto tiling = TilingOf(product_, choice)) ChooseOrder(*tiling, steps);
+      if (const auto tiling = TilingOf(product_, choice)) ChooseBand(*tiling);
     }
   }
 
-  // These change neither the binary nor what is legal.
-  void ChooseOrder(Tiling tiling, int64_t steps) {
+  void ChooseBand(Tiling tiling) {
     Choice& choice = tiling.choice;
     // A wave that is square in elements loads the least.
     const double square = std::sqrt(static_cast<double>(tiling.units) * choice.tile_q *
@@ -176,32 +177,7 @@ class Space {
       const int64_t bands =
           std::max<int64_t>(1, std::lround(static_cast<double>(tiling.tiles_p) / band));
       choice.band = static_cast<int>(one_wave ? tiling.tiles_p : CeilDiv(tiling.tiles_p, bands));
-      if (choice.band != std::exchange(last_band, choice.band))
-        ChooseFetches(tiling, static_cast<int>(std::min<int64_t>(steps, 1024)));
-    }
-  }
-
-  void ChooseFetches(Tiling tiling, int steps) {
-    Choice& choice = tiling.choice;
-    const bool may_fetch = tiling.shape.grouped == 0;
-    const bool is_short = tiling.tiles * choice.split_k <= 2 * tiling.resident;
-    const bool is_deep = steps > choice.stages + 2;
-    std::vector<int> prefetches = {0};
-    if (may_fetch) prefetches.push_back(std::min(steps, 3));
-    if (may_fetch && is_short && steps > 3)
-      prefetches.push_back(std::min(steps, 16 / choice.slabs));
-    for (const int prefetch : prefetches) {
-      for (const int lookahead : {0, choice.stages}) {
-        for (const int stagger : {1, 4, 32}) {
-          if (lookahead > 0 && !(may_fetch && is_deep)) continue;
-          if (stagger > 1 && !(MayStagger(product_, tiling.shape) && 4 * steps > stagger + 8))
-            continue;
-          choice.prefetch = prefetch;
-          choice.lookahead = lookahead;
-          choice.stagger = stagger;
-          visit_(tiling);
-        }
-      }
+      if (choice.band != std::exchange(last_band, choice.band)) visit_(tiling);
     }
   }
 
@@ -214,6 +190,33 @@ class Space {
 
 void ForEachTiling(const Product& product, absl::FunctionRef<void(const Tiling&)> visit) {
   Space(product, visit).ChooseTiles();
+}
+
+void ForEachTiming(const Product& product, Tiling tiling,
+                   absl::FunctionRef<void(const Tiling&)> visit) {
+  Choice& choice = tiling.choice;
+  const int steps = static_cast<int>(
+      std::min<int64_t>(CeilDiv(tiling.steps, int64_t{choice.cluster_k} * choice.split_k), 1024));
+  absl::InlinedVector<int, 3> prefetches = {0};
+  if (tiling.shape.grouped == 0) {
+    const int few = std::min(steps, std::max(4 / choice.slabs, 2));
+    prefetches.push_back(few);
+    if (tiling.shape.one_tile != 0 && steps > few && steps * choice.slabs <= 24)
+      prefetches.push_back(steps);
+  }
+  absl::InlinedVector<int, 3> leads = {0};
+  const int most_lead = tiling.shape.CanLead() ? std::min(choice.stages - 2, steps - 1) : 0;
+  if (most_lead > 0) leads.push_back(std::min(most_lead, 2));
+  if (most_lead > 2) leads.push_back(std::min(most_lead, 4));
+  const bool may_stagger = MayStagger(product, tiling.shape) && steps >= 4;
+  for (const int prefetch : prefetches) {
+    for (const int lead : leads) {
+      choice.prefetch = prefetch;
+      choice.lead = lead;
+      for (choice.stagger = 1; choice.stagger <= (may_stagger ? 8 : 1); choice.stagger *= 8)
+        visit(tiling);
+    }
+  }
 }
 
 }  // namespace tilesmith::hopper

@@ -10,4 +10,9 @@ namespace tilesmith::hopper {
 // count needs, a split of a product that already fills the device, and so on.
 void ForEachTiling(const Product& product, absl::FunctionRef<void(const Tiling&)> visit);
 
+// Visits the tiling with each sensible `prefetch`, `lead` and `stagger`, which only change when
+// things happen. ForEachTiling leaves those at their defaults.
+void ForEachTiming(const Product& product, Tiling tiling,
+                   absl::FunctionRef<void(const Tiling&)> visit);
+
 }  // namespace tilesmith::hopper

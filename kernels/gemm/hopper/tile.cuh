@@ -87,9 +87,11 @@ TILESMITH_INLINE void SumInCluster(Sums& sums, const Output& output, const Work&
       for (int i = 0; i < 8; ++i) {
         const u32 quad = first + i % kAtOnce * kThreads;
         if (split + i / kAtOnce >= splits || quad >= end) continue;
-        parts[i] =
-            LoadFromBlock(SharedAddress(laid + quad / kLineQuads * kPitch + quad % kLineQuads * 4),
-                          (split + i / kAtOnce) * kShape.Multicast() + place.peer);
+        const Sum* const source = laid + quad / kLineQuads * kPitch + quad % kLineQuads * 4;
+        const u32 owner = split + i / kAtOnce;
+        parts[i] = owner == place.split ? *reinterpret_cast<const uint4*>(source)
+                                        : LoadFromBlock(SharedAddress(source),
+                                                        owner * kShape.Multicast() + place.peer);
       }
 #pragma unroll
       for (int i = 0; i < 8; ++i) totals[i % kAtOnce] += BitCast<Quad>(parts[i]);
@@ -158,6 +160,9 @@ class StagedTile {
  public:
   TILESMITH_INLINE bool HasRounds() const { return round_ < kRounds; }
 
+  // With one tile: the consumer's buffers start at this offset.
+  TILESMITH_INLINE void MoveTo(u32 start) { start_ = start; }
+
   // Unless the shape defers it, this also stores the tile. The rounds are a recursion because the
   // compiler declines to unroll a loop of this size, and then keeps the sums in local memory.
   template <int kRound = 0>
@@ -189,9 +194,8 @@ class StagedTile {
   // Stores the next round, which lies in the given range.
   template <int kFirst = 0, int kEnd = kRounds>
   TILESMITH_INLINE void StoreRound(const Maps& maps, const Output& output, const Warp& warp) {
-    const u32 offset =
-        kControlBytes +
-        kRoundBytes * (kShape.one_tile ? kRounds * warp.index + round_ : 2 * warp.index + buffer_);
+    const u32 offset = start_ + kRoundBytes * (kShape.one_tile ? kRounds * (warp.index % 4) + round_
+                                                               : 2 * warp.index + buffer_);
     const u32 buffer = SharedAddress(shared) + offset;
     // The elected lane is always the same, and the others have no stores to wait for.
     if constexpr (kShape.store == kBoxes && !kShape.one_tile) AwaitStoreSources<1>();
@@ -269,4 +273,5 @@ class StagedTile {
   Work work_;
   u32 round_ = kRounds;
   u32 buffer_ = 0;
+  u32 start_ = kControlBytes;
 };

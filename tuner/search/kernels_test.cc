@@ -1,0 +1,151 @@
+// What can be shown of the kernels and the harness with no GPU.
+#include <algorithm>
+#include <limits>
+#include <random>
+
+#include "gtest/gtest.h"
+#include "kernels/families.h"
+#include "kernels/gemm/hopper/family.h"
+#include "kernels/problem/problem.h"
+#include "kernels/problem/targets.h"
+#include "kernels/runtime/cpu_device.h"
+#include "proto/identity.h"
+#include "tuner/measure/examiner.h"
+#include "tuner/search/kernel_cases.h"
+
+namespace tilesmith {
+namespace {
+
+const v1::Target& H100() { return *std::ranges::find(BuiltInTargets(), "h100", &v1::Target::name); }
+
+v1::Problem CaseNamed(std::string_view name) {
+  const std::vector<KernelCase> cases = KernelCases();
+  return std::ranges::find(cases, name, &KernelCase::name)->problem;
+}
+
+// The outcome of the CPU's plan for `built`, as a candidate for `asked`.
+v1::Measurement ExamineOnCpu(const v1::Problem& asked, const v1::Problem& built) {
+  const std::unique_ptr<Device> device = OpenCpu();
+  v1::Target target = device->description().target();
+  Compiler compiler(target, {}, {});
+  Harness harness(*device, *compiler.Compile(HarnessProgram(v1::CPU)));
+  const Family& family = *FindFamily("cpu");
+  const v1::Executable executable = *CompileRecipe(
+      *family.Build(built, target, family.Enumerate(built, target, 1).front().config), compiler);
+  return (*Examiner::Create(harness, asked))->Final({&executable})->front();
+}
+
+TEST(CpuGemm, IsRightOnEverySmallCase) {
+  for (const KernelCase& test : KernelCases()) {
+    if (test.large || !test.problem.has_gemm()) continue;
+    const v1::Measurement measurement = ExamineOnCpu(test.problem, test.problem);
+    EXPECT_EQ(measurement.outcome(), v1::Measurement::VERIFIED)
+        << test << ": " << measurement.failure();
+  }
+}
+
+TEST(Harness, RejectsAProductThatLacksOneTerm) {
+  const v1::Problem asked = CaseNamed("nn");
+  v1::Problem built = asked;
+  built.mutable_gemm()->mutable_a()->set_leading_stride(asked.gemm().k());
+  built.mutable_gemm()->set_k(asked.gemm().k() - 1);
+  EXPECT_EQ(ExamineOnCpu(asked, built).outcome(), v1::Measurement::WRONG_RESULT);
+}
+
+TEST(Harness, RejectsTheOtherFormOfGelu) {
+  v1::Problem asked = CaseNamed("fp32");
+  asked.mutable_gemm()->set_activation(v1::Gemm::GELU);
+  v1::Problem built = asked;
+  EXPECT_EQ(ExamineOnCpu(asked, built).outcome(), v1::Measurement::VERIFIED);
+  built.mutable_gemm()->set_activation(v1::Gemm::GELU_TANH);
+  EXPECT_EQ(ExamineOnCpu(asked, built).outcome(), v1::Measurement::WRONG_RESULT);
+}
+
+TEST(Harness, RejectsAnUnwrittenLastRowAndAWriteIntoPadding) {
+  const v1::Problem asked = CaseNamed("padded");
+  v1::Problem built = asked;
+  built.mutable_gemm()->mutable_c()->set_batch_stride(asked.gemm().m() *
+                                                      asked.gemm().c().leading_stride());
+  built.mutable_gemm()->set_m(asked.gemm().m() - 1);
+  EXPECT_EQ(ExamineOnCpu(asked, built).outcome(), v1::Measurement::WRONG_RESULT);
+  built = asked;
+  built.mutable_gemm()->set_n(asked.gemm().n() + 1);
+  EXPECT_EQ(ExamineOnCpu(asked, built).outcome(), v1::Measurement::OVERRAN);
+}
+
+TEST(Harness, RejectsAPlanThatIsRightOnlyAtTheTimedSize) {
+  const v1::Problem asked = CaseNamed("range_of_m");
+  v1::Problem built = asked;
+  built.mutable_range()->set_min(TimedSize(asked));
+  EXPECT_EQ(ExamineOnCpu(asked, built).outcome(), v1::Measurement::LAUNCH_FAILED);
+}
+
+v1::Problem RandomGemm(std::mt19937& random) {
+  const auto size = [&] {
+    const int64_t any = 1 + static_cast<int64_t>(random() % (1U << random() % 15));
+    return random() % 2 == 0 ? any : RoundUp(any, 8);
+  };
+  v1::Problem problem;
+  v1::Gemm& gemm = *problem.mutable_gemm();
+  gemm.set_m(size());
+  gemm.set_n(size());
+  gemm.set_k(size());
+  gemm.set_batch(random() % 3 == 0 ? 1 + static_cast<int>(random() % 100) : 1);
+  gemm.set_dtype(std::array{v1::BF16, v1::FP16, v1::FP32, v1::INT8, v1::FP8_E4M3}[random() % 5]);
+  gemm.mutable_a()->set_transposed(random() % 2 == 0);
+  gemm.mutable_b()->set_transposed(random() % 2 == 0);
+  problem.mutable_numerics()->set_allow_tf32(true);
+  problem.mutable_numerics()->set_batch_invariant(random() % 4 == 0);
+  return *Canonicalize(problem);
+}
+
+TEST(HopperGemm, EveryRandomProblemGetsRankedConfigsThatFitTheCard) {
+  std::mt19937 random(7);
+  for (int i = 0; i < 150; ++i) {
+    const v1::Problem problem = RandomGemm(random);
+    SCOPED_TRACE(Describe(problem));
+    const std::vector<Candidate> candidates = HopperGemmFamily().Enumerate(problem, H100(), 30);
+    ASSERT_FALSE(candidates.empty());
+    EXPECT_TRUE(std::ranges::is_sorted(candidates, {}, &Candidate::predicted_us));
+    for (const Candidate& candidate : candidates) {
+      const absl::StatusOr<Recipe> recipe =
+          HopperGemmFamily().Build(problem, H100(), candidate.config);
+      ASSERT_TRUE(recipe.ok()) << ConfigName(candidate.config);
+      EXPECT_GE(recipe->executed_flops, DenseFlops(problem));
+      for (const v1::Step& step : recipe->plan.steps()) {
+        EXPECT_LE(step.kernel().shared_memory_bytes(), H100().shared_memory_bytes());
+      }
+      if (!problem.numerics().batch_invariant()) continue;
+      for (const char* reordering : {"cluster_k", "split_k", "stream_k", "stagger", "in_place"}) {
+        EXPECT_FALSE(candidate.config.parameters().contains(reordering)) << reordering;
+      }
+    }
+  }
+}
+
+TEST(HopperGemm, RefusesAnIllegalConfig) {
+  const v1::Problem problem = CaseNamed("large_nt");
+  const v1::Config best = HopperGemmFamily().Enumerate(problem, H100(), 1).front().config;
+  for (const auto& [name, value] :
+       {std::pair{"stages", 16}, {"tile_q", 100}, {"slabs", 0}, {"tiles", 1}}) {
+    v1::Config config = best;
+    (*config.mutable_parameters())[name] = value;
+    EXPECT_TRUE(absl::IsInvalidArgument(HopperGemmFamily().Build(problem, H100(), config).status()))
+        << name;
+  }
+}
+
+TEST(HopperGemm, TheBestConfigOfEveryCaseCompiles) {
+  Compiler compiler(H100(), KernelSources(), {});
+  ASSERT_TRUE(compiler.Compile(HarnessProgram(v1::CUDA)).ok());
+  for (const KernelCase& test : KernelCases()) {
+    for (const Candidate& candidate : HopperGemmFamily().Enumerate(test.problem, H100(), 1)) {
+      const auto executable = CompileRecipe(
+          *HopperGemmFamily().Build(test.problem, H100(), candidate.config), compiler);
+      EXPECT_TRUE(executable.ok()) << test << ": " << executable.status();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tilesmith
