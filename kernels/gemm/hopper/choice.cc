@@ -170,6 +170,8 @@ std::optional<Tiling> TilingOf(const Product& product, const Choice& choice) {
     tiling.tiles_q =
         CeilDiv(product.n + MostShift(shape->shift_q), int64_t{choice.tile_q} * choice.cluster_q);
   }
+  tiling.band =
+      shape->one_tile != 0 ? tiling.tiles_p : std::min<int64_t>(choice.band, tiling.tiles_p);
   tiling.tiles = tiling.tiles_p * tiling.tiles_q * product.batch;
   const int64_t step_k = int64_t{shape->SlabK()} * shape->slabs;
   tiling.steps =
@@ -180,6 +182,13 @@ std::optional<Tiling> TilingOf(const Product& product, const Choice& choice) {
   if (shape->sharing == kAlone)
     tiling.units = std::min(tiling.units, tiling.tiles * choice.split_k);
 
+  // A grid's second and third axes are short.
+  constexpr int kMostBlocks = 65535;
+  const Expr& q_size = choice.swap != 0 ? product.view.m : product.view.n;
+  if (shape->one_tile != 0 && (q_size.largest() / choice.tile_q + 2 > kMostBlocks ||
+                               product.view.batch.largest() * choice.split_k > kMostBlocks)) {
+    return std::nullopt;
+  }
   // The kernel counts in 32 bits.
   constexpr int64_t kMostCount = int64_t{1} << 30;
   if (tiling.tiles * choice.split_k * tiling.cluster > kMostCount) return std::nullopt;

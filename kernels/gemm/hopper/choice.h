@@ -85,6 +85,8 @@ struct Tiling {
   int64_t tiles_q;
   int64_t tiles;
   int64_t steps;
+  // With a block for each tile there is one band.
+  int64_t band;
   int cluster;
   // The clusters that fit on the device at one block per multiprocessor.
   int64_t resident;

@@ -1,4 +1,4 @@
-// The Hopper GEMM: one producer thread feeds warpgroups of consumers through a ring of stages.
+// The Hopper GEMM: one producer warp feeds warpgroups of consumers through a ring of stages.
 // Expects GemmOutput's definitions, the constants kShape and kInputType, and Wgmma for its types
 // and width.
 #include "kernels/gemm/hopper/operands.cuh"
@@ -236,28 +236,12 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
          const __grid_constant__ Schedule schedule) {
   const Warp warp = {Uniform(threadIdx.x / 32), threadIdx.x % 32};
   constexpr int kProducerWarp = 4 * kShape.consumers;
-  if (warp.index == kProducerWarp && ElectOne()) {
-    PrefetchMap(maps.inputs[0]);
-    PrefetchMap(maps.inputs[1]);
-    if constexpr (kShape.store == kBoxes) PrefetchMap(maps.outputs[0]);
-  }
-  if (warp.index == 0) {
-    const bool is_full = warp.lane < kMostStages;
-    InitBarrier(SharedAddress(shared) + 8 * warp.lane,
-                is_full ? 1 : 4 * kShape.Team() * kShape.Multicast());
-
-    PublishBarriers();
-  }
-  __syncthreads();
-  if constexpr (kShape.Multicast() > 1) {
-    ClusterArrive();
-    ClusterWait();
-  }
-
   if (warp.index >= kProducerWarp) {
     if constexpr (kShape.TradesRegisters()) ShrinkRegisters<kShape.ProducerRegisters()>();
-    if (warp.index == kProducerWarp && ElectOne()) {
+    if (warp.index == kProducerWarp) {
       Produce(maps, schedule, kShape.swap ? output.q_size : output.p_size);
+    } else {
+      AwaitSetUp();
     }
     // The consumers sync the cluster before and after they read each other's sums.
     for (int i = 0; i < (kShape.sharing == kInCluster ? 2 : 0); ++i) {
@@ -266,6 +250,14 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
       ClusterWait();
     }
   } else {
+    if (warp.index == 0) {
+      const bool is_full = warp.lane < kMostStages;
+      InitBarrier(SharedAddress(shared) + 8 * warp.lane,
+                  is_full ? 1 : 4 * kShape.Team() * kShape.Multicast());
+      PublishBarriers();
+    }
+    AwaitSetUp();
+    if (kShape.store == kBoxes && threadIdx.x == 0) PrefetchMap(maps.outputs[0]);
     if constexpr (kShape.TradesRegisters()) GrowRegisters<kShape.ConsumerRegisters()>();
     WaitForPredecessor();
     Consumer consumer(maps, output, schedule, warp);

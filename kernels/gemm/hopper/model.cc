@@ -56,9 +56,9 @@ double MemoryBytes(const Product& product, const Tiling& tiling) {
   // Each half of L2 keeps its own copy of what both read. What does not fit is read once per band,
   // or once per wave of a band.
   const double room = 0.4 * Real(product.target.cache_bytes());
-  const double bands = Real(CeilDiv(tiling.tiles_p, choice.band));
+  const double bands = Real(CeilDiv(tiling.tiles_p, tiling.band));
   if (p_bytes / bands > room)
-    p_bytes *= std::max(1.0, Real(tiling.tiles_q * choice.band) / Real(tiling.units));
+    p_bytes *= std::max(1.0, Real(tiling.tiles_q * tiling.band) / Real(tiling.units));
   if (q_bytes > room) q_bytes *= bands;
   return Real(product.batch) *
          (p_bytes + q_bytes + Real(product.m * product.n) * product.output_bytes);
@@ -159,7 +159,7 @@ std::vector<float> FeaturesOf(const Product& product, const Tiling& tiling,
       choice.stagger > 1);
   // Rows that lie a large power of two apart fall on the same memory banks.
   add(std::min(std::countr_zero(static_cast<uint64_t>(line_bytes)), 13));
-  add(std::log2(Real(std::min<int64_t>(choice.band, 32))),
+  add(std::log2(Real(std::min<int64_t>(tiling.band, 32))),
       std::log2(Real(std::min<int64_t>(std::min(tiling.tiles_p, tiling.tiles_q), 16))));
   add(std::min(1.5, Real(product.batch) * Real(product.m + product.n) * line_bytes /
                         Real(product.target.cache_bytes())));

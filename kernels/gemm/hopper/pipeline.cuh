@@ -25,9 +25,13 @@ struct Schedule {
   u32 first_product_steps;
   // The parts that each tile's k is cut into.
   u32 splits;
+  // Of the shorter parts.
+  u32 split_steps;
   u32 stages;
   // Steps to fetch into L2 while the previous kernel ends.
   u32 prefetch;
+  // For P and for Q: a power of two of the clusters that start with the same tile of it.
+  u32 prefetch_turns[2];
   // With one tile and two consumers: the last steps, which the first consumer does before the
   // second. Its half of the tile is then stored while the tensor cores are still busy.
   u32 lead;
@@ -114,6 +118,15 @@ struct Place {
   u32 peer;
   u32 split;
 };
+
+// Every warp calls this once, before it uses a barrier of its own block or of another.
+TILESMITH_INLINE void AwaitSetUp() {
+  NamedSync(0, kShape.Threads());
+  if constexpr (kShape.Multicast() > 1) {
+    ClusterArrive();
+    ClusterWait();
+  }
+}
 
 TILESMITH_INLINE u32 UnitIndex() { return kClustered ? ClusterIndex() : blockIdx.x; }
 TILESMITH_INLINE u32 UnitCount() { return kClustered ? ClusterCount() : gridDim.x; }

@@ -158,11 +158,15 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
   const Expr first_steps = CeilDiv(view.k + MostShift(shape.shift_k), step_k);
   const Expr steps = first_steps + CeilDiv(product.k[1], step_k);
   Expr units = tiling.resident * choice.blocks;
-  if (shape.one_tile != 0) units = tiles * choice.split_k;
   if (shape.sharing == kAlone) units = Min(units, tiles * choice.split_k);
+  if (shape.one_tile != 0) units = tiles_p;
 
   KernelBuilder kernel = plan.AddKernel(ProgramFor(shape, output, inputs[0], inputs[1]), "Gemm",
                                         units * tiling.cluster, shape.Threads());
+  if (shape.one_tile != 0) {
+    *kernel.launch().add_grid() = tiles_q.ToProto();
+    *kernel.launch().add_grid() = (view.batch * choice.split_k).ToProto();
+  }
   kernel.launch().set_cluster(tiling.cluster > 1 ? tiling.cluster : 0);
   kernel.launch().set_shared_memory_bytes(tiling.shared_bytes);
   kernel.launch().set_dependent_launch(true);
@@ -176,8 +180,14 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
     kernel.Pointer({}).Pointer({});
   }
   kernel.Int32(tiles_p).Int32(tiles_q).Int32(tiles).Int32(Min(tiles_p, choice.band));
-  kernel.Int32(steps).Int32(first_steps).Int32(int64_t{choice.cluster_k} * choice.split_k);
-  kernel.Int32(choice.stages).Int32(choice.prefetch).Int32(choice.lead);
+  const int splits = choice.cluster_k * choice.split_k;
+  kernel.Int32(steps).Int32(first_steps).Int32(splits).Int32(CeilDiv(steps + 1, splits) + -1);
+  kernel.Int32(choice.stages).Int32(choice.prefetch);
+  for (const int64_t sharers :
+       {std::min(tiling.tiles_q, CeilDiv(tiling.units, tiling.band)), tiling.band}) {
+    kernel.Int32(static_cast<int64_t>(std::bit_floor<uint64_t>(sharers)));
+  }
+  kernel.Int32(choice.lead);
   kernel.Int32(choice.stagger).Int32(groups);
   int batched = 0;
   for (size_t i = 0; i < inputs.size(); ++i) batched |= (IsBatched(inputs[i].tensor) ? 1 : 0) << i;

@@ -1,4 +1,4 @@
-// The thread that walks a block's tiles and fills the ring.
+// The warp that walks a block's tiles and fills the ring.
 #pragma once
 
 #include "kernels/gemm/hopper/pipeline.cuh"
@@ -29,7 +29,17 @@ class Walk {
     Work work = {};
     u32 tile = next_;
     u32 split = place.split;
-    if (kShape.sharing == kStreamK && position_ < position_end_) {
+    if constexpr (kShape.one_tile) {
+      // The grid has the tiles' own shape, since every division here delays the first load.
+      tile_p_ = UnitIndex();
+      tile_q_ = blockIdx.y;
+      input_batch_ = blockIdx.z;
+      if (kShape.sharing == kAlone && schedule_.splits > 1) {
+        input_batch_ = blockIdx.z < schedule_.splits ? 0 : blockIdx.z / schedule_.splits;
+        split = blockIdx.z - input_batch_ * schedule_.splits;
+      }
+      TakeSplit(split, work);
+    } else if (kShape.sharing == kStreamK && position_ < position_end_) {
       // Shared tiles come first, so that adding their pieces hides under other tiles' loads.
       work.shared_tile = position_ / schedule_.steps;
       const u32 start = work.shared_tile * schedule_.steps;
@@ -42,22 +52,16 @@ class Walk {
     } else {
       if (!kShape.grouped && next_ >= end_) return work;
       next_ += UnitCount();
-      work.steps = schedule_.steps;
-      if (kShape.sharing != kStreamK && !kShape.grouped && schedule_.splits > 1) {
-        if constexpr (kShape.sharing == kAlone) {
-          split = tile / schedule_.tiles;
-          tile -= split * schedule_.tiles;
-        }
-        const u32 least = schedule_.steps / schedule_.splits;
-        const u32 longer = schedule_.steps - least * schedule_.splits;
-        work.first_step = split * least + min(split, longer);
-        work.steps = least + (split < longer);
+      if (kShape.sharing == kAlone && !kShape.grouped && tile >= schedule_.tiles) {
+        split = tile / schedule_.tiles;
+        tile -= split * schedule_.tiles;
       }
+      TakeSplit(split, work);
     }
     if constexpr (kShape.grouped) {
       LocateInGroups(tile, work);
     } else {
-      Locate(tile);
+      if constexpr (!kShape.one_tile) Locate(tile);
       work.p = (tile_p_ * kShape.cluster_p + place.AlongP()) * kShape.tile_p;
       work.q = (tile_q_ * kShape.cluster_q + place.AlongQ()) * kShape.tile_q;
       work.batch =
@@ -73,6 +77,12 @@ class Walk {
   }
 
  private:
+  TILESMITH_INLINE void TakeSplit(u32 split, Work& work) const {
+    const u32 longer = schedule_.steps - schedule_.split_steps * schedule_.splits;
+    work.first_step = split * schedule_.split_steps + min(split, longer);
+    work.steps = schedule_.split_steps + (split < longer);
+  }
+
   TILESMITH_INLINE void Locate(u32 tile) {
     const u32 matrix_tiles = schedule_.tiles_p * schedule_.tiles_q;
     input_batch_ = tile < matrix_tiles ? 0 : tile / matrix_tiles;
@@ -196,19 +206,31 @@ class Loads {
     rotation_ = (phase + batch_ & schedule.stagger - 1) * work.steps >> __ffs(schedule.stagger) - 1;
   }
 
-  TILESMITH_INLINE void Load(u32 index, const Cursor& cursor) const {
-    ArriveExpecting(cursor.Full(), kShape.StageBytes());
-    Fetch<0, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
-    Fetch<1, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
+  // Describes the work to the consumers, and loads its steps.
+  TILESMITH_INLINE void Run(Cursor& cursor) const {
+    if constexpr (!kShape.one_tile) Await(cursor.Empty(), cursor.parity ^ 1);
+    TheControl().work[cursor.stage] = work_;
+    if (!kShape.one_tile && work_.steps == 0) return Arrive(cursor.Full());
+#pragma unroll 1
+    for (u32 index = 0;;) {
+      ArriveExpecting(cursor.Full(), kShape.StageBytes());
+      Fetch<0, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
+      Fetch<1, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
+      cursor.Advance(schedule_.stages);
+      if (++index == work_.steps) return;
+      Await(cursor.Empty(), cursor.parity ^ 1);
+    }
   }
 
-  // Fetches an input's first steps into L2. The `turns` clusters with its tile in common take them
-  // in turn.
+  // Fetches an input's first steps into L2. Clusters with its tile in common take them in turn.
   template <int kSide>
-  TILESMITH_INLINE void Prefetch(u32 tile, u32 turns) const {
+  TILESMITH_INLINE void Prefetch(u32 tile) const {
+    const u32 turns = schedule_.prefetch_turns[kSide];
 #pragma unroll 1
-    for (u32 index = tile % turns; index < min(schedule_.prefetch, work_.steps); index += turns) {
-      Fetch<kSide, true>(maps_, schedule_, place_, work_, batch_, StepAt(index), {});
+    for (u32 index = tile & turns - 1; index < min(schedule_.prefetch, work_.steps);
+         index += turns) {
+      if (ElectOne())
+        Fetch<kSide, true>(maps_, schedule_, place_, work_, batch_, StepAt(index), {});
     }
   }
 
@@ -226,47 +248,42 @@ class Loads {
   u32 rotation_;
 };
 
+// One warp calls this. It finds its first tile while another warp sets the barriers up.
 TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m) {
   const Place place;
   Walk walk(schedule, m);
   Cursor cursor = {SharedAddress(shared)};
+  if (ElectOne()) {
+    PrefetchMap(maps.inputs[0]);
+    PrefetchMap(maps.inputs[1]);
+  }
   // The groups' ends are an input like any other.
   if constexpr (kShape.grouped) WaitForPredecessor();
   bool first = true;
 #pragma unroll 1
   do {
+    __syncwarp();
     const Work work = walk.Next(place);
     const Loads loads(maps, schedule, place, walk, work);
     if (first) {
-      if (schedule.prefetch > 0) {
-        loads.Prefetch<0>(walk.tile_q(),
-                          min(schedule.tiles_q, (UnitCount() - 1) / schedule.band + 1));
-        loads.Prefetch<1>(walk.tile_p(), schedule.band);
-      }
+      loads.Prefetch<0>(walk.tile_q());
+      loads.Prefetch<1>(walk.tile_p());
+      __syncwarp();
+      AwaitSetUp();
       WaitForPredecessor();
       // Now every multiprocessor holds just this kernel, so the next one's blocks are spread
       // evenly. Admitted near the end, they would double up wherever a block had finished early.
       AdmitSuccessor();
       first = false;
     }
-    Await(cursor.Empty(), cursor.parity ^ 1);
-    TheControl().work[cursor.stage] = work;
-    if (work.steps == 0) {
-      Arrive(cursor.Full());
-      break;
-    }
-#pragma unroll 1
-    for (u32 index = 0;;) {
-      loads.Load(index, cursor);
-      cursor.Advance(schedule.stages);
-      if (++index == work.steps) break;
-
-      Await(cursor.Empty(), cursor.parity ^ 1);
-    }
+    // The elected lane is always the same, and only its cursor moves.
+    if (ElectOne()) loads.Run(cursor);
+    if (work.steps == 0) break;
   } while (!kShape.one_tile);
+  if (kShape.Multicast() == 1 || !ElectOne()) return;
   // Other blocks' consumers signal this block's barriers, so it must outlast their last release.
 #pragma unroll 1
-  for (u32 i = 0; kShape.Multicast() > 1 && i < schedule.stages; ++i) {
+  for (u32 i = 0; i < schedule.stages; ++i) {
     Await(cursor.Empty(), cursor.parity ^ 1);
     cursor.Advance(schedule.stages);
   }

@@ -167,6 +167,7 @@ class Space {
   }
 
   void ChooseBand(Tiling tiling) {
+    if (tiling.shape.one_tile != 0) return visit_(tiling);
     Choice& choice = tiling.choice;
     // A wave that is square in elements loads the least.
     const double square = std::sqrt(static_cast<double>(tiling.units) * choice.tile_q *
@@ -177,6 +178,7 @@ class Space {
       const int64_t bands =
           std::max<int64_t>(1, std::lround(static_cast<double>(tiling.tiles_p) / band));
       choice.band = static_cast<int>(one_wave ? tiling.tiles_p : CeilDiv(tiling.tiles_p, bands));
+      tiling.band = choice.band;
       if (choice.band != std::exchange(last_band, choice.band)) visit_(tiling);
     }
   }
