@@ -3,12 +3,13 @@
 import argparse
 import itertools
 import sys
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float32]
-Layers = list[list[Array]]
+Array: TypeAlias = NDArray[np.float32]
+Layers: TypeAlias = list[list[Array]]
 
 _WIDTHS = (48, 24)
 _STEPS = 24000
