@@ -2,15 +2,10 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "client",
-    srcs = [
-        "client.cc",
-        "kernel.cc",
-    ],
-    hdrs = [
-        "client.h",
-        "kernel.h",
-    ],
+    srcs = ["client.cc"],
+    hdrs = ["client.h"],
     deps = [
+        ":kernel",
         "//kernels/problem",
         "//kernels/runtime",
         "//proto:estimation_service",
@@ -18,5 +13,34 @@ cc_library(
         "//proto:tuning_service",
         "@conda//:absl",
         "@conda//:grpc++",
+    ],
+)
+
+cc_library(
+    name = "kernel",
+    srcs = ["kernel.cc"],
+    hdrs = ["kernel.h"],
+    deps = [
+        "//kernels/problem",
+        "//kernels/runtime",
+        "//proto:answer",
+        "//proto:status",
+        "@conda//:absl",
+    ],
+)
+
+cc_library(
+    name = "pack",
+    srcs = ["pack.cc"],
+    hdrs = ["pack.h"],
+    deps = [
+        ":kernel",
+        "//client/formats:files",
+        "//kernels/problem",
+        "//proto:identity",
+        "//proto:pack",
+        "//proto:status",
+        "@conda//:absl",
+        "@conda//:protobuf",
     ],
 )

@@ -8,14 +8,14 @@
 
 namespace tilesmith {
 
-absl::StatusOr<Kernel> Kernel::Load(const Client& client, Device& device,
-                                    const v1::Answer& answer) {
+absl::StatusOr<Kernel> Kernel::LoadPlans(PlanGetter get_plan, Device& device,
+                                         const v1::Answer& answer) {
   Kernel kernel;
   const auto add = [&](const v1::Answer& part, int64_t largest_size) -> absl::Status {
     if (part.plan_id().empty()) {
       return absl::FailedPreconditionError("the answer has no plan; ask Tune for a measured one");
     }
-    ASSIGN_OR_RETURN(const v1::Executable executable, client.GetPlan(part.plan_id()));
+    ASSIGN_OR_RETURN(const v1::Executable executable, get_plan(part.plan_id()));
     ASSIGN_OR_RETURN(Launcher launcher, Launcher::Create(device, executable));
     kernel.table_.push_back({largest_size, std::move(launcher)});
     return absl::OkStatus();

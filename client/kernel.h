@@ -2,11 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "client/client.h"
 #include "kernels/runtime/device.h"
 #include "kernels/runtime/launcher.h"
 #include "proto/answer.pb.h"
@@ -19,10 +20,13 @@ namespace tilesmith {
 // `sizes` holds the ranged size if the problem has one, and is empty otherwise.
 class Kernel {
  public:
-  // Downloads and loads the plans. FAILED_PRECONDITION if the answer is only a prediction, or if
-  // the device cannot run it.
-  static absl::StatusOr<Kernel> Load(const Client& client, Device& device,
-                                     const v1::Answer& answer);
+  // Gets the plans from a Client or a Pack, and loads them. FAILED_PRECONDITION if the answer is
+  // only a prediction, or if the device cannot run it.
+  template <typename PlanSource>
+  static absl::StatusOr<Kernel> Load(const PlanSource& source, Device& device,
+                                     const v1::Answer& answer) {
+    return LoadPlans([&](const std::string& id) { return source.GetPlan(id); }, device, answer);
+  }
 
   // The workspace that a launch at these sizes needs.
   absl::StatusOr<int64_t> WorkspaceBytes(absl::Span<const int64_t> sizes = {}) const;
@@ -36,7 +40,11 @@ class Kernel {
     Launcher launcher;
   };
 
+  using PlanGetter = absl::FunctionRef<absl::StatusOr<v1::Executable>(const std::string& plan_id)>;
+
   Kernel() = default;
+  static absl::StatusOr<Kernel> LoadPlans(PlanGetter get_plan, Device& device,
+                                          const v1::Answer& answer);
   const Launcher& LauncherFor(absl::Span<const int64_t> sizes) const;
 
   // In rising order, and never empty.

@@ -25,6 +25,15 @@ cc_proto(
 )
 
 cc_proto(
+    name = "pack",
+    deps = [
+        ":answer",
+        ":plan",
+        ":problem",
+    ],
+)
+
+cc_proto(
     name = "job",
     deps = [
         ":measurement",

@@ -29,6 +29,7 @@ cc_test(
     srcs = [
         "bad_input_test.cc",
         "estimate_test.cc",
+        "export_test.cc",
         "faults_test.cc",
         "library_test.cc",
         "sharing_test.cc",
@@ -37,6 +38,7 @@ cc_test(
     deps = [
         ":harness",
         "//client",
+        "//client:pack",
         "//kernels/runtime",
         "//proto:estimate",
         "//proto:identity",

@@ -89,6 +89,16 @@ struct ResultsCommand {
   bool json = false;
 };
 
+// With no problems, everything stored that the filters admit. `model.dtype` is then one of them.
+struct ExportCommand : ProblemInputs {
+  ServerChoice server;
+  std::string device;
+  std::vector<std::string> targets;
+  std::string operation_filter;
+  std::string family;
+  std::string pack;
+};
+
 struct PlanCommand {
   ServerChoice server;
   std::vector<std::string> plan_ids;
@@ -98,6 +108,7 @@ struct PlanCommand {
 absl::Status Run(const TuneCommand& command);
 absl::Status Run(const EstimateCommand& command);
 absl::Status Run(const ResultsCommand& command);
+absl::Status Run(const ExportCommand& command);
 absl::Status Run(const PlanCommand& command);
 
 // These run until SIGINT or SIGTERM. Call them before the process has a second thread.

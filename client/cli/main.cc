@@ -172,6 +172,22 @@ void Declare(CLI::App& app, ResultsCommand& command) {
   app.add_flag("--json", command.json, "Print a line of JSON for each result");
 }
 
+void Declare(CLI::App& app, ExportCommand& command) {
+  AddText(app, "--pack", "FILE", command.pack, "Write answers with their plans and binaries")
+      ->required();
+  AddInputs(app, command);
+  AddServerChoice(app, command.server);
+  AddText(app, "--target", "A,B", command.targets, "Only these targets")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->excludes(AddText(app, "--device", "NAME", command.device, "Only what this device can run"));
+  AddText(app, "--operation", "NAME", command.operation_filter, "Only this operation");
+  AddText(app, "--family", "NAME", command.family, "This family's winners, not the overall ones");
+  app.get_option("--dtype")
+      ->description("Only this input type; with --model, in place of the model's own")
+      ->remove_needs(app.get_option("--model"));
+}
+
 void Declare(CLI::App& app, PlanCommand& command) {
   AddText(app, "ids", "ID", command.plan_ids, "Answers' plan_id")->required();
   AddText(app, "--output", "DIR", command.output_directory, "Gets ID.plan for each")->required();
@@ -195,6 +211,7 @@ int Main(int argc, char** argv) {
   AddCommand<TuneCommand>(app, "tune", "Answer problems, measuring those that are new", status);
   AddCommand<EstimateCommand>(app, "estimate", "Price problems, a graph or a model", status);
   AddCommand<ResultsCommand>(app, "results", "List stored results", status);
+  AddCommand<ExportCommand>(app, "export", "Write stored answers to a file", status);
   AddCommand<PlanCommand>(app, "plan", "Save answers' plans with their binaries", status);
   AddCommand<ServeCommand>(app, "serve", "Serve a database", status);
   AddCommand<WorkerCommand>(app, "worker", "Measure a server's jobs on this machine", status);

@@ -1,4 +1,6 @@
 // tilesmith results and tilesmith plan, which read what is stored.
+#include "client/cli/results.h"
+
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
@@ -18,16 +20,6 @@
 
 namespace tilesmith {
 namespace {
-
-// A mistyped --db is an error here, and not a new database.
-absl::StatusOr<Connection> OpenExisting(const ServerChoice& choice) {
-  std::error_code error;
-  if (!choice.database.empty() && !std::filesystem::exists(choice.database, error) && !error) {
-    return absl::NotFoundError(absl::StrCat("--db: ", choice.database,
-                                            " does not exist; `tilesmith tune --db` creates it"));
-  }
-  return Connection::Open(choice);
-}
 
 absl::Status SavePlan(const Client& client, const std::string& plan_id,
                       const std::filesystem::path& directory) {
@@ -49,7 +41,16 @@ absl::Status SavePlan(const Client& client, const std::string& plan_id,
 
 }  // namespace
 
-absl::Status Run(const ResultsCommand& command) {
+absl::StatusOr<Connection> OpenExisting(const ServerChoice& choice) {
+  std::error_code error;
+  if (!choice.database.empty() && !std::filesystem::exists(choice.database, error) && !error) {
+    return absl::NotFoundError(absl::StrCat("--db: ", choice.database,
+                                            " does not exist; `tilesmith tune --db` creates it"));
+  }
+  return Connection::Open(choice);
+}
+
+absl::StatusOr<v1::ListResultsRequest> ListRequestOf(const ResultsCommand& command) {
   v1::ListResultsRequest request;
   request.set_target(absl::AsciiStrToLower(command.target));
   request.set_operation(absl::AsciiStrToLower(command.operation));
@@ -60,7 +61,11 @@ absl::Status Run(const ResultsCommand& command) {
     RETURN_IF_ERROR(At("--dtype", dtype.status()));
     request.set_dtype(*dtype);
   }
+  return request;
+}
 
+absl::Status Run(const ResultsCommand& command) {
+  ASSIGN_OR_RETURN(v1::ListResultsRequest request, ListRequestOf(command));
   ASSIGN_OR_RETURN(Connection connection, OpenExisting(command.server));
   AnswerTable table;
   bool found = false;

@@ -1,21 +1,38 @@
 cc_library(
-    name = "formats",
+    name = "files",
     srcs = [
-        "csv.cc",
         "message_file.cc",
-        "problem_options.cc",
-        "shape_file.cc",
+        "replace_file.cc",
         "text.cc",
     ],
     hdrs = [
-        "csv.h",
         "message_file.h",
-        "problem_options.h",
-        "shape_file.h",
+        "replace_file.h",
         "text.h",
     ],
     visibility = ["//visibility:public"],
     deps = [
+        "//proto:status",
+        "@conda//:absl",
+        "@conda//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "formats",
+    srcs = [
+        "csv.cc",
+        "problem_options.cc",
+        "shape_file.cc",
+    ],
+    hdrs = [
+        "csv.h",
+        "problem_options.h",
+        "shape_file.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":files",
         "//kernels/problem",
         "//proto:status",
         "//proto:tuning_service",
