@@ -24,6 +24,13 @@ cc_library(
     ],
 )
 
+cc_binary(
+    name = "c_api_mistakes",
+    testonly = True,
+    srcs = ["c_api_mistakes.c"],
+    deps = ["//client/c"],
+)
+
 cc_test(
     name = "end_to_end_test",
     srcs = [
@@ -34,6 +41,11 @@ cc_test(
         "library_test.cc",
         "sharing_test.cc",
         "tune_test.cc",
+    ],
+    data = [
+        ":c_api_mistakes",
+        "//client/c:libtilesmith.so",
+        "//client/examples:pack_example",
     ],
     deps = [
         ":harness",

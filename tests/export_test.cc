@@ -1,5 +1,9 @@
 // `tilesmith export`, and running from the packs that it writes.
+#include <elf.h>
+
+#include <cstdlib>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,6 +35,27 @@ v1::Problem Gemms(int64_t least_m, int64_t most_m) {
   problem.mutable_range()->set_min(least_m);
   problem.mutable_range()->set_max(most_m);
   return problem;
+}
+
+std::string Built(const char* path) {
+  return fs::path(std::getenv("TEST_SRCDIR")) / "tilesmith" / path;
+}
+
+std::vector<std::string> ExportedSymbols(const std::string& library) {
+  const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(library.data());
+  const std::span sections(reinterpret_cast<const Elf64_Shdr*>(&library[header.e_shoff]),
+                           header.e_shnum);
+  std::vector<std::string> names;
+  for (const Elf64_Shdr& section : sections) {
+    if (section.sh_type != SHT_DYNSYM) continue;
+    const std::span symbols(reinterpret_cast<const Elf64_Sym*>(&library[section.sh_offset]),
+                            section.sh_size / sizeof(Elf64_Sym));
+    for (const Elf64_Sym& symbol : symbols) {
+      if (symbol.st_shndx == SHN_UNDEF || ELF64_ST_BIND(symbol.st_info) == STB_LOCAL) continue;
+      names.emplace_back(&library[sections[section.sh_link].sh_offset + symbol.st_name]);
+    }
+  }
+  return names;
 }
 
 class ExportTest : public CommandFixture {
@@ -80,6 +105,13 @@ TEST_F(ExportTest, APackRunsWithTheDatabaseDeleted) {
   ASSERT_GT(fs::remove_all("data"), 0);
   fs::remove_all("cache");
 
+  const std::string example = Built("client/examples/pack_example");
+  const Outcome hit = Start("all.pack", example).Wait();
+  EXPECT_EQ(hit.out, "The products are right\n") << hit.err;
+  EXPECT_THAT(Start("one.pack", example).Wait().err, HasSubstr("no answer for gemm 1..16x8x4"));
+  const Outcome mistakes = Start("one.pack", Built("tests/c_api_mistakes")).Wait();
+  EXPECT_EQ(mistakes.status, 0) << mistakes.err;
+
   const Pack one = Pack::Open("one.pack").value();
   EXPECT_EQ(one.Find("cpu", Gemm(3)).value().plan_id(), tuned[0].plan_id());
   EXPECT_EQ(one.Find("cpu", Gemms(1, 16)).status().code(), StatusCode::kNotFound);
@@ -100,6 +132,16 @@ TEST_F(ExportTest, APackRunsWithTheDatabaseDeleted) {
               absl::OkStatus());
     EXPECT_THAT(c, Each(24));
   }
+}
+
+TEST_F(ExportTest, TheCLibraryExportsOnlyItsOwnSymbolsAndLinksNoGrpc) {
+  const std::string library = ReadFile(Built("client/c/libtilesmith.so"));
+  ASSERT_FALSE(library.empty());
+  const std::vector<std::string> symbols = ExportedSymbols(library);
+  EXPECT_THAT(symbols, testing::Contains("tilesmith_kernel_launch"));
+  EXPECT_THAT(symbols, Each(testing::StartsWith("tilesmith_")));
+  EXPECT_EQ(library.find("libgrpc"), std::string::npos);
+  EXPECT_EQ(library.find("nvrtcCompileProgram"), std::string::npos);
 }
 
 TEST_F(ExportTest, ARangeIsAnsweredOnlyIfThePacksIntervalsCoverIt) {

@@ -9,3 +9,10 @@ cc_binary(
         "//proto:status",
     ],
 )
+
+cc_binary(
+    name = "pack_example",
+    srcs = ["pack_example.c"],
+    visibility = ["//tests:__pkg__"],
+    deps = ["//client/c"],
+)

@@ -1,0 +1,4 @@
+{
+  global: tilesmith_*;
+  local: *;
+};

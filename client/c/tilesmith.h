@@ -1,0 +1,67 @@
+// The launcher's C API: runs kernels from a pack. docs/c_api.md is its manual.
+//
+// Every call is thread-safe, except that a handle must not be closed while it is in use. Handles
+// may be closed in any order. A call that fails to make a handle sets it to null.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct TilesmithDevice TilesmithDevice;
+typedef struct TilesmithPack TilesmithPack;
+typedef struct TilesmithKernel TilesmithKernel;
+
+// A gRPC status code. Those not named here are faults of the device or the system.
+typedef int TilesmithStatus;
+enum {
+  TILESMITH_OK = 0,
+  TILESMITH_INVALID_ARGUMENT = 3,
+  // No such device or file, or the pack has no answer for the problem.
+  TILESMITH_NOT_FOUND = 5,
+  TILESMITH_RESOURCE_EXHAUSTED = 8,
+  // The pack or the plan needs newer software.
+  TILESMITH_FAILED_PRECONDITION = 9,
+  // The pack is damaged, or a kernel faulted.
+  TILESMITH_DATA_LOSS = 15,
+};
+
+// Why this thread's last failed call failed, or "". It is valid until its next one fails.
+const char* tilesmith_last_error(void);
+
+// `name` is "cuda:N" or "cpu". A CUDA device uses its primary context, as the CUDA runtime does.
+TilesmithStatus tilesmith_device_open(const char* name, TilesmithDevice** device);
+
+// Reads and checks the whole file. Plans are code: open only packs that you trust.
+TilesmithStatus tilesmith_pack_open(const char* path, TilesmithPack** pack);
+
+// Loads the pack's kernel for a tilesmith.v1.Problem, given as at most 64 KiB of JSON.
+TilesmithStatus tilesmith_kernel_find(const TilesmithPack* pack, TilesmithDevice* device,
+                                      const char* problem_json, TilesmithKernel** kernel);
+
+// `sizes` holds the ranged size if the problem has one, and is empty otherwise.
+TilesmithStatus tilesmith_kernel_workspace_bytes(const TilesmithKernel* kernel,
+                                                 const int64_t* sizes, size_t size_count,
+                                                 int64_t* bytes);
+
+// Checks the arguments and enqueues the kernel on `stream`, a cudaStream_t or null. It does not
+// wait for a GPU. `operands` are device pointers, and `scalars` are alpha and beta if the problem
+// has them. The workspace is aligned to 256 bytes, zeroed before its first use, and used by one
+// launch at a time.
+TilesmithStatus tilesmith_kernel_launch(const TilesmithKernel* kernel, void* const* operands,
+                                        size_t operand_count, const int64_t* sizes,
+                                        size_t size_count, const float* scalars,
+                                        size_t scalar_count, void* workspace,
+                                        int64_t workspace_bytes, void* stream);
+
+// These accept null. Close a kernel only after its launches have finished.
+void tilesmith_device_close(TilesmithDevice* device);
+void tilesmith_pack_close(TilesmithPack* pack);
+void tilesmith_kernel_close(TilesmithKernel* kernel);
+
+#ifdef __cplusplus
+}
+#endif
