@@ -51,6 +51,7 @@ cc_test(
         ":harness",
         "//client",
         "//client:pack",
+        "//client/formats:files",
         "//kernels/runtime",
         "//proto:estimate",
         "//proto:identity",

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "client/formats/message_file.h"
 #include "client/pack.h"
 #include "gmock/gmock.h"
 #include "kernels/runtime/discovery.h"
@@ -132,6 +133,26 @@ TEST_F(ExportTest, APackRunsWithTheDatabaseDeleted) {
               absl::OkStatus());
     EXPECT_THAT(c, Each(24));
   }
+}
+
+TEST_F(ExportTest, TuneReadsExportedCsvBack) {
+  WriteFile("shapes.csv", "name,m,n,k,dtype\n=1+1,3,8,4,fp32\n");
+  const std::vector<v1::Answer> tuned = Tune("--file shapes.csv");
+  Export("--file shapes.csv --device cpu --csv out.csv");
+  EXPECT_THAT(ReadFile("out.csv"), HasSubstr("\n'=1+1,3,8,4,fp32,nn,cpu,measured,"));
+  const std::vector<v1::Answer> again = Tune("--file out.csv");
+  ASSERT_EQ(again.size(), 1);
+  EXPECT_TRUE(again[0].cached());
+  EXPECT_EQ(again[0].name(), "=1+1");
+  EXPECT_EQ(again[0].plan_id(), tuned.at(0).plan_id());
+
+  Export("--jsonl out.jsonl");
+  v1::PackContents::Entry entry;
+  ASSERT_EQ(ParseJson(ReadFile("out.jsonl"), entry), absl::OkStatus());
+  EXPECT_EQ(KeyOf(entry.problem()), KeyOf(Gemm(3)));
+  EXPECT_EQ(entry.answer().plan_id(), again[0].plan_id());
+  EXPECT_THAT(Refusal(""), HasSubstr("give one of"));
+  EXPECT_THAT(Refusal("--csv a --jsonl b"), HasSubstr("give one of"));
 }
 
 TEST_F(ExportTest, TheCLibraryExportsOnlyItsOwnSymbolsAndLinksNoGrpc) {

@@ -96,7 +96,10 @@ struct ExportCommand : ProblemInputs {
   std::vector<std::string> targets;
   std::string operation_filter;
   std::string family;
+  // The file to write: one of these.
   std::string pack;
+  std::string csv;
+  std::string jsonl;
 };
 
 struct PlanCommand {

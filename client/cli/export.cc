@@ -14,6 +14,7 @@
 #include "client/cli/output.h"
 #include "client/cli/results.h"
 #include "client/cli/user_paths.h"
+#include "client/formats/answer_csv.h"
 #include "client/formats/replace_file.h"
 #include "client/formats/text.h"
 #include "client/pack.h"
@@ -181,6 +182,14 @@ absl::StatusOr<v1::PackContents> Gather(const Client& client, const ExportComman
   return contents;
 }
 
+absl::StatusOr<std::string> Encode(const ExportCommand& command, const v1::PackContents& contents) {
+  if (!command.pack.empty()) return EncodePack(contents);
+  if (!command.csv.empty()) return AnswersAsCsv(contents);
+  std::string lines;
+  for (const Entry& entry : contents.entries()) lines += JsonLine(entry);
+  return lines;
+}
+
 absl::Status CheckNotTheDatabase(const std::string& path, const ServerChoice& server) {
   if (!server.address.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::filesystem::path database, DatabasePath(server.database));
@@ -192,7 +201,10 @@ absl::Status CheckNotTheDatabase(const std::string& path, const ServerChoice& se
 }  // namespace
 
 absl::Status Run(const ExportCommand& command) {
-  const std::string& path = command.pack;
+  if (!command.pack.empty() + !command.csv.empty() + !command.jsonl.empty() != 1) {
+    return absl::InvalidArgumentError("give one of --pack, --csv and --jsonl, with a file's name");
+  }
+  const std::string path = absl::StrCat(command.pack, command.csv, command.jsonl);
   ASSIGN_OR_RETURN(const Selection selection, SelectionOf(command));
   ASSIGN_OR_RETURN(Connection connection, OpenExisting(command.server));
   RETURN_IF_ERROR(CheckNotTheDatabase(path, command.server));
@@ -201,7 +213,7 @@ absl::Status Run(const ExportCommand& command) {
     ASSIGN_OR_RETURN(contents, Gather(client, command, selection));
     return absl::OkStatus();
   }));
-  ASSIGN_OR_RETURN(const std::string bytes, EncodePack(contents));
+  ASSIGN_OR_RETURN(const std::string bytes, Encode(command, contents));
   RETURN_IF_ERROR(ReplaceFile(path, bytes));
   const int count = contents.entries_size();
   PrintNote(absl::StrCat("Wrote ", count, count == 1 ? " answer to " : " answers to ", path));

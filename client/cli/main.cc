@@ -173,8 +173,9 @@ void Declare(CLI::App& app, ResultsCommand& command) {
 }
 
 void Declare(CLI::App& app, ExportCommand& command) {
-  AddText(app, "--pack", "FILE", command.pack, "Write answers with their plans and binaries")
-      ->required();
+  AddText(app, "--pack", "FILE", command.pack, "Write answers with their plans and binaries");
+  AddText(app, "--csv", "FILE", command.csv, "Write answers as CSV, which `tune --file` reads");
+  AddText(app, "--jsonl", "FILE", command.jsonl, "Write a line of JSON for each answer");
   AddInputs(app, command);
   AddServerChoice(app, command.server);
   AddText(app, "--target", "A,B", command.targets, "Only these targets")

@@ -21,11 +21,13 @@ cc_library(
 cc_library(
     name = "formats",
     srcs = [
+        "answer_csv.cc",
         "csv.cc",
         "problem_options.cc",
         "shape_file.cc",
     ],
     hdrs = [
+        "answer_csv.h",
         "csv.h",
         "problem_options.h",
         "shape_file.h",
@@ -34,6 +36,8 @@ cc_library(
     deps = [
         ":files",
         "//kernels/problem",
+        "//proto:identity",
+        "//proto:pack",
         "//proto:status",
         "//proto:tuning_service",
         "@conda//:absl",

@@ -3,11 +3,40 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "client/formats/text.h"
 #include "proto/status.h"
 
 namespace tilesmith {
+namespace {
+
+// Looks past apostrophes too, so that a cell's own is never taken for the guard.
+bool NeedsGuard(std::string_view cell) {
+  do {
+    cell = Trim(cell);
+  } while (absl::ConsumePrefix(&cell, "'"));
+  return cell.find_first_of("=+-@") == 0;
+}
+
+}  // namespace
+
+std::string CsvLine(const std::vector<std::string>& cells) {
+  const auto append = [](std::string* line, const std::string& cell) {
+    const std::string text = NeedsGuard(cell) ? "'" + cell : cell;
+    if (text.find_first_of(",;|\t\r\n\"") == std::string::npos) {
+      *line += text;
+    } else {
+      absl::StrAppend(line, "\"", absl::StrReplaceAll(text, {{"\"", "\"\""}}), "\"");
+    }
+  };
+  return absl::StrJoin(cells, ",", append) + "\n";
+}
+
+std::string_view WithoutFormulaGuard(std::string_view cell) {
+  return NeedsGuard(cell) ? absl::StripPrefix(cell, "'") : cell;
+}
 
 absl::StatusOr<std::optional<CsvRow>> CsvReader::Next() {
   CsvRow row;

@@ -1,4 +1,4 @@
-// Splits CSV text into rows of cells.
+// CSV text as rows of cells, and back.
 #pragma once
 
 #include <optional>
@@ -36,5 +36,12 @@ class CsvReader {
   char delimiter_;
   int line_ = 1;
 };
+
+// One row, with commas and its line ending. A cell that a spreadsheet would run as a formula gets
+// an apostrophe before it, and so stays text.
+std::string CsvLine(const std::vector<std::string>& cells);
+
+// A cell without the apostrophe that CsvLine gave it.
+std::string_view WithoutFormulaGuard(std::string_view cell);
 
 }  // namespace tilesmith

@@ -231,6 +231,40 @@ absl::Status Apply(v1::Problem& problem, const ProblemOption& option, std::strin
   return SetField(problem, option.fields.front(), text);
 }
 
+// Empty if the field is unset.
+std::string SpellField(v1::Problem& problem, std::string_view path) {
+  const auto [message, field] = Reach(problem, path);
+  const google::protobuf::Reflection& reflection = *message->GetReflection();
+  if (field->is_repeated()) {
+    return absl::StrJoin(reflection.GetRepeatedFieldRef<int64_t>(*message, field), "x");
+  }
+  if (!reflection.HasField(*message, field)) return "";
+  switch (field->cpp_type()) {
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return "true";
+    case FieldDescriptor::CPPTYPE_ENUM:
+      return Identifier(reflection.GetEnum(*message, field)->name());
+    case FieldDescriptor::CPPTYPE_INT32:
+      return absl::StrCat(reflection.GetInt32(*message, field));
+    default:
+      return absl::StrCat(reflection.GetInt64(*message, field));
+  }
+}
+
+std::string Spell(v1::Problem& problem, const ProblemOption& option) {
+  if (option.kind == Kind::kLayout) {
+    std::string letters;
+    for (const std::string& path : option.fields) {
+      letters += SpellField(problem, path).empty() ? 'n' : 't';
+    }
+    return letters;
+  }
+  if (option.kind == Kind::kSize && problem.range().size() == option.name) {
+    return absl::StrCat(problem.range().min(), "..", SpellField(problem, "range.max"));
+  }
+  return SpellField(problem, option.fields.front());
+}
+
 }  // namespace
 
 bool ProblemOption::IsSwitch() const {
@@ -288,6 +322,16 @@ absl::StatusOr<v1::Problem> BuildProblem(const OperationSyntax& operation,
     }
   }
   return Canonicalize(problem);
+}
+
+OptionValues SpellProblem(const OperationSyntax& operation, v1::Problem problem) {
+  OptionValues values;
+  for (const std::string& size : operation.shape) values[size] = "0";
+  for (const ProblemOption& option : operation.options) {
+    std::string text = Spell(problem, option);
+    if (!text.empty()) values[option.name] = std::move(text);
+  }
+  return values;
 }
 
 }  // namespace tilesmith

@@ -63,4 +63,7 @@ absl::StatusOr<OptionValues> SplitShape(const OperationSyntax& operation, std::s
 absl::StatusOr<v1::Problem> BuildProblem(const OperationSyntax& operation,
                                          const OptionValues& values);
 
+// The values from which BuildProblem makes this canonical problem of `operation`.
+OptionValues SpellProblem(const OperationSyntax& operation, v1::Problem problem);
+
 }  // namespace tilesmith

@@ -153,7 +153,7 @@ absl::StatusOr<ShapeFile> ParseCsv(std::string_view text) {
     ASSIGN_OR_RETURN(const std::optional<CsvRow> row, header.reader.Next());
     if (!row) break;
     ASSIGN_OR_RETURN(OptionValues values, ValuesOf(*row, columns, header.row.cells.size()));
-    const std::string name = values["name"];
+    const std::string name(WithoutFormulaGuard(values["name"]));
     // Its sums would make a valid problem.
     if (const std::string word = Identifier(name); word == "total" || word == "grand_total") {
       return AtLine(row->line, Refusal("it looks like a row of totals; remove it or rename it"));

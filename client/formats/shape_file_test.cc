@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "client/formats/answer_csv.h"
 #include "client/formats/csv.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -171,6 +172,50 @@ TEST(ShapeFileTest, ADamagedFileGivesCanonicalProblemsOrARefusal) {
                 shape.problem.SerializeAsString());
     }
   }));
+}
+
+v1::PackContents EntriesOf(std::string_view text) {
+  v1::PackContents contents;
+  const ShapeFile file = ParseShapeFile(text).value();
+  for (const Shape& shape : file.shapes) {
+    v1::PackContents::Entry& entry = *contents.add_entries();
+    *entry.mutable_problem() = shape.problem;
+    entry.mutable_answer()->set_name(shape.name);
+  }
+  return contents;
+}
+
+TEST(AnswerCsvTest, ReadsBackAsTheSameProblemsAndNames) {
+  for (const char* text :
+       {"name,m,n,k,batch,dtype,layout,a_scaling,b_batch_stride,c_transposed,a_alignment_bytes\n"
+        "\"a, \"\"b\"\"\nc\",0,8,4,0,fp16,tn,,,,\n"
+        "''=own,9..,8,4,2,fp8_e4m3,nt,per_row,0,true,4\n"
+        "'quoted',3,8,4,1..8,,,,,,\n",
+        "batch,in_channels,out_channels,extent,kernel,padding,groups,pass,dtype,allow_tf32\n"
+        "2,4,8,9x7,1x3,0x1,2,input_gradient,fp32,true\n"
+        "0,4,8,9,3,,,,,\n"}) {
+    const v1::PackContents contents = EntriesOf(text);
+    EXPECT_EQ(EntriesOf(AnswersAsCsv(contents).value()).SerializeAsString(),
+              contents.SerializeAsString())
+        << text;
+  }
+}
+
+TEST(AnswerCsvTest, FormulasStayText) {
+  v1::PackContents contents = EntriesOf("m,n,k\n1,2,3\n");
+  v1::Answer& answer = *contents.mutable_entries(0)->mutable_answer();
+  for (const std::string formula : {"=A1", "+A1", "-A1", "@A1", " =A1", "\t=A1", "\r=A1"}) {
+    answer.set_name(formula);
+    answer.set_target(formula);
+    const std::string csv = AnswersAsCsv(contents).value();
+    EXPECT_NE(csv.find("'" + formula), csv.rfind("'" + formula)) << csv;
+  }
+}
+
+TEST(AnswerCsvTest, RefusesAMixOfOperations) {
+  v1::PackContents contents = EntriesOf("m,n,k\n1,2,3\n");
+  contents.MergeFrom(EntriesOf("batch,in_channels,out_channels,extent,kernel\n1,2,3,4,1\n"));
+  EXPECT_THAT(AnswersAsCsv(contents).status().message(), testing::HasSubstr("--operation"));
 }
 
 }  // namespace
