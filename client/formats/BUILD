@@ -22,6 +22,8 @@ cc_library(
     name = "formats",
     srcs = [
         "answer_csv.cc",
+        "blas_log.cc",
+        "blas_log.h",
         "csv.cc",
         "problem_options.cc",
         "shape_file.cc",

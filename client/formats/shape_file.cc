@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "client/formats/blas_log.h"
 #include "client/formats/csv.h"
 #include "client/formats/message_file.h"
 #include "client/formats/problem_options.h"
@@ -68,6 +69,20 @@ absl::StatusOr<ShapeFile> ParseJsonLines(std::string_view text) {
     }
     RETURN_IF_ERROR(Add(line, query.name(), Canonicalize(query.problem()), file));
   }
+  return file;
+}
+
+absl::StatusOr<ShapeFile> ParseBlasLog(std::string_view text) {
+  ShapeFile file;
+  BlasLogReader reader;
+  int line = 0;
+  for (const std::string_view words : absl::StrSplit(text, '\n')) {
+    const absl::StatusOr<std::optional<v1::Problem>> problem = reader.Take(words);
+    ++line;
+    if (!problem.ok()) return AtLine(line, problem.status());
+    if (problem->has_value()) RETURN_IF_ERROR(Add(line, "", **problem, file));
+  }
+  if (file.shapes.empty()) return Refusal("it records no GEMM; give a log that has one");
   return file;
 }
 
@@ -175,7 +190,8 @@ absl::StatusOr<ShapeFile> ParseShapeFile(std::string_view bytes) {
   if (Trim(text).empty()) return Refusal("it is empty; give a header and a row for each problem");
   // An array of problems is refused there too, by a message that suits it.
   const bool json = Trim(absl::StripPrefix(Trim(text), "[")).starts_with('{');
-  return json ? ParseJsonLines(text) : ParseCsv(text);
+  if (json) return ParseJsonLines(text);
+  return BlasLogReader::Recognizes(text) ? ParseBlasLog(text) : ParseCsv(text);
 }
 
 absl::StatusOr<ShapeFile> ReadShapeFile(const std::filesystem::path& path) {

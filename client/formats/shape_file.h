@@ -1,4 +1,4 @@
-// Files of problems: CSV whose columns are problem_options.h's, or JSON Lines.
+// Files of problems: CSV whose columns are problem_options.h's, JSON Lines, or blas_log.h's logs.
 #pragma once
 
 #include <cstddef>

@@ -174,6 +174,55 @@ TEST(ShapeFileTest, ADamagedFileGivesCanonicalProblemsOrARefusal) {
   }));
 }
 
+Lines ProblemsOfLog(const std::string& text) {
+  const absl::StatusOr<ShapeFile> file = ParseShapeFile(text);
+  if (!file.ok()) return {std::string(file.status().message())};
+  Lines problems;
+  for (const Shape& shape : file->shapes) problems.push_back(Describe(shape.problem));
+  return problems;
+}
+
+TEST(BlasLogTest, ReadsTunableOpFilesAsRowMajorProblems) {
+  EXPECT_THAT(
+      ProblemsOfLog("Validator,PT_VERSION,2.4.0\r\n"
+                    "GemmTunableOp_Half_TN,tn_96_8_32,Default,inf\r\n"
+                    "GemmAndBiasTunableOp_BFloat16_TN,tn_96_8_32_ld_40_48_104,Default,0.1\r\n"),
+      ElementsAre("gemm 8x96x32 fp16 nt", "gemm 8x96x32 bf16 nt lda=48 ldb=40 ldc=104 +bias"));
+  EXPECT_THAT(
+      ProblemsOfLog("GemmStridedBatchedTunableOp_tf32_NT,nt_96_8_32_B_5_ld_96_8_96\n"
+                    "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e5m2_Half_TN,"
+                    "tn_96_16_32_ld_32_32_96_rw_1_bias_None\n"),
+      ElementsAre(
+          "gemm 8x96x32 fp32 tn batch=5 tf32",
+          "gemm 16x96x32 fp8_e5m2 nt b=fp8_e4m3 out=fp16 a_scaling=per_row b_scaling=per_row"));
+}
+
+TEST(BlasLogTest, RefusesTunableOpLinesThatItCannotExpress) {
+  EXPECT_THAT(ProblemsOfLog("Validator,A,1\nGemmTunableOp_double_NN,nn_1_2_3"),
+              ElementsAre(HasSubstr("line 2: type: \"double\"")));
+  for (const std::string key : {"", "nn_1_2", "nn_1_2_3_B", "nn_1_2_3_ld_4", "nn_1_2_3_new_1"}) {
+    EXPECT_THAT(ProblemsOfLog("GemmTunableOp_Half_NN," + key),
+                ElementsAre(HasSubstr("line 1: key")));
+  }
+  EXPECT_THAT(ProblemsOfLog("Validator,A,1\n"), ElementsAre(HasSubstr("no GEMM")));
+}
+
+TEST(BlasLogTest, ReadsHipblasltBenchAsRowMajorProblems) {
+  const std::string header =
+      "transA,transB,grouped_gemm,batch_count,m,n,k,alpha,lda,beta,ldb,ldd,a_type,b_type,d_type,"
+      "activation_type,bias_vector,us\n";
+  const std::string row = "T,N,0,1,96,8,32,1,40,0,32,96,bf16_r,bf16_r,f32_r,relu,1,3.5\n";
+  EXPECT_THAT(ProblemsOfLog("Git Version: 1\n    " + header + "    " + row + "[0]:" + header +
+                            "N,N,0,2,96,8,32,2,96,1,32,96,f16_r,f16_r,f16_r,none,0,3.5\n"),
+              ElementsAre("gemm 8x96x32 bf16 nt out=fp32 ldb=40 +bias relu",
+                          "gemm 8x96x32 fp16 nn batch=2 alpha_beta +matrix"));
+  EXPECT_THAT(ProblemsOfLog(header + "T,N,0\n"), ElementsAre(HasSubstr("line 2: it has 3 cells")));
+  EXPECT_THAT(ProblemsOfLog(header + row + row),
+              ElementsAre(HasSubstr("line 3: it has no header")));
+  EXPECT_THAT(ProblemsOfLog(header + "T,N,1" + row.substr(5)),
+              ElementsAre(HasSubstr("line 2: grouped_gemm")));
+}
+
 v1::PackContents EntriesOf(std::string_view text) {
   v1::PackContents contents;
   const ShapeFile file = ParseShapeFile(text).value();
