@@ -14,7 +14,7 @@ Layers: TypeAlias = list[list[Array]]
 _WIDTHS = (48, 24)
 _STEPS = 24000
 _BATCH = 256
-_DECAY = 0.3
+_DECAY = 1.0
 # What starting and ending a graph adds to one sample.
 _GRAPH_US = 5
 

@@ -20,6 +20,8 @@ struct Candidate {
   double predicted_us = 0;
   // Equal for candidates of one family that run the same binaries.
   uint64_t code = 0;
+  // Equal for those that work alike, and about which the model is therefore wrong alike.
+  uint64_t kind = 0;
 };
 
 // A plan whose kernels are not compiled yet.

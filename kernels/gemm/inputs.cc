@@ -64,6 +64,11 @@ void AddAlignment(PlanBuilder& plan, const v1::Target& target,
 
 }  // namespace
 
+bool RowsComeIn(const Tensor& tensor, int bytes) {
+  return tensor.RowsAlignTo(bytes) &&
+         (tensor.columns * ElementBytes(tensor.dtype)).IsMultipleOf(bytes);
+}
+
 std::vector<GemmInput> DescribeInputs(const GemmView& view, Tolerance tolerance) {
   std::vector<GemmInput> inputs;
   for (Tensor tensor : Sources(view)) {
@@ -72,7 +77,9 @@ std::vector<GemmInput> DescribeInputs(const GemmView& view, Tolerance tolerance)
         tolerance != Tolerance::kNarrowB && ElementBytes(tensor.dtype) < ElementBytes(view.a.dtype);
     const bool transpose = !k_major && !Is16Bit(view.a.dtype);
     const bool may_be_unaligned = tolerance == Tolerance::kUnalignedA && inputs.empty();
-    const bool repack = widen || transpose || !(may_be_unaligned || tensor.RowsAlignTo(16));
+    const bool is_aligned =
+        tolerance == Tolerance::kWholeWords ? RowsComeIn(tensor, 16) : tensor.RowsAlignTo(16);
+    const bool repack = widen || transpose || !(may_be_unaligned || is_aligned);
     if (widen) tensor.dtype = view.a.dtype;
     if (transpose) {
       std::swap(tensor.rows, tensor.columns);

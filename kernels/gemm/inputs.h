@@ -19,20 +19,28 @@ struct GemmInput {
   v1::Address address = {};
 };
 
-// What a main kernel can read with no copy, beyond the form above.
-enum class Tolerance : uint8_t { kNothing, kUnalignedA, kNarrowB };
+// Whether every stored row both starts and ends at a multiple of `bytes`.
+bool RowsComeIn(const Tensor& tensor, int bytes);
+
+// How what a main kernel can read with no copy differs from the form above.
+enum class Tolerance : uint8_t {
+  kUsual,
+  kUnalignedA,
+  kNarrowB,
+  // It reads whole 16-byte words, so a row may end inside one only in scratch.
+  kWholeWords,
+};
 
 // A and B, then A2 and B2 if there is a second product. It leaves the addresses unset.
 std::vector<GemmInput> DescribeInputs(const GemmView& view,
-                                      Tolerance tolerance = Tolerance::kNothing);
+                                      Tolerance tolerance = Tolerance::kUsual);
 
 // The same with addresses, after adding the steps that repack those inputs that need it.
 std::vector<GemmInput> PrepareInputs(PlanBuilder& plan, const v1::Target& target,
-                                     const GemmView& view,
-                                     Tolerance tolerance = Tolerance::kNothing);
+                                     const GemmView& view, Tolerance tolerance = Tolerance::kUsual);
 
 // The expected time of those steps.
 double RepackMicroseconds(const v1::Target& target, const GemmView& view,
-                          Tolerance tolerance = Tolerance::kNothing);
+                          Tolerance tolerance = Tolerance::kUsual);
 
 }  // namespace tilesmith

@@ -22,9 +22,10 @@ constexpr int kLeastCompilations = 6;
 constexpr int kMostCompilations = 12;
 // One of our families is searched only if it is expected to come this close to the best of them.
 constexpr double kRivalRatio = 1.2;
-// The verified candidates of a family that show how far off its model may be.
-constexpr int kCalibratingTrials = 8;
-constexpr double kLoserRatio = 1.02;
+// The verified binaries of a family that show how far off its model may be.
+constexpr size_t kCalibratingBinaries = 8;
+constexpr double kLoserRatio = 1.04;
+constexpr double kDisappointmentRatio = 1.15;
 constexpr int kMostHints = 2;
 constexpr size_t kFinalists = 4;
 constexpr double kFinalistRatio = 1.04;
@@ -35,9 +36,9 @@ constexpr double kNearFloorRatio = 1.03;
 struct Source {
   const Family* family;
   Shortlist shortlist;
-  // The least ratio of a measured to a predicted time, and how many there were.
+  // The least ratio of a measured to a predicted time, and the binaries that were verified.
   double luckiest = std::numeric_limits<double>::infinity();
-  int ratios = 0;
+  absl::flat_hash_set<uint64_t> tried = {};
 };
 
 struct Trial {
@@ -84,6 +85,13 @@ class Search {
       for (Source& source : sources_) Admit(source, source.shortlist.Rest());
       RETURN_IF_ERROR(ScreenPending(/*until_one_passes=*/true));
     }
+    // If the model's favourites were all far slower than it expects of others, those get a round.
+    if (!partial_) {
+      for (Source& source : sources_) {
+        if (!source.tried.empty()) Open(source, compilations_, best_us_ / kDisappointmentRatio);
+      }
+      RETURN_IF_ERROR(ScreenPending());
+    }
     while (!partial_ && best_us_ > kNearFloorRatio * FloorMicroseconds(problem_, target_)) {
       for (Source& source : sources_) Admit(source, source.shortlist.Refine(best_us_));
       if (pending_.empty()) break;
@@ -123,21 +131,25 @@ class Search {
     }
     if (sources_.empty()) return NoKernel();
     std::ranges::stable_sort(promise, {}, &std::pair<double, Source*>::first);
-    int compilations =
-        std::clamp(tools_.compile_queue.threads() - 4, kLeastCompilations, kMostCompilations);
+    int compilations = compilations_;
     for (const auto& [predicted_us, source] : promise) {
       if (job_.exhaustive()) {
         Admit(*source, source->shortlist.Rest());
       } else if (predicted_us <= kRivalRatio * promise.front().first) {
-        const int left = std::max(1, compilations - AdmitHints(*source));
-        Admit(*source, source->shortlist.Open(left, [&](const Candidate& candidate) {
-          const auto recipe = source->family->Build(problem_, target_, candidate.config);
-          return recipe.ok() && IsCompiled(*recipe);
-        }));
+        Open(*source, std::max(1, compilations - AdmitHints(*source)),
+             std::numeric_limits<double>::infinity());
       }
       compilations = 2;
     }
     return absl::OkStatus();
+  }
+
+  void Open(Source& source, int compilations, double most_us) {
+    const auto is_compiled = [&](const Candidate& candidate) {
+      const auto recipe = source.family->Build(problem_, target_, candidate.config);
+      return recipe.ok() && IsCompiled(*recipe);
+    };
+    Admit(source, source.shortlist.Open(compilations, is_compiled, most_us));
   }
 
   bool IsCompiled(const Recipe& recipe) const {
@@ -207,7 +219,7 @@ class Search {
     source.shortlist.Record(trial.candidate, trial.us());
     if (trial.candidate.predicted_us > 0) {
       source.luckiest = std::min(source.luckiest, trial.us() / trial.candidate.predicted_us);
-      ++source.ratios;
+      source.tried.insert(trial.candidate.code);
     }
     if (best_us_ == 0 || trial.us() < best_us_) best_us_ = trial.us();
   }
@@ -227,7 +239,7 @@ class Search {
   // It would lose even if it beat its prediction by as much as any of its family has.
   bool IsClearLoser(const Trial& trial) const {
     const Source& source = *trial.source;
-    return !source.family->is_vendor() && source.ratios >= kCalibratingTrials &&
+    return !source.family->is_vendor() && source.tried.size() >= kCalibratingBinaries &&
            trial.candidate.predicted_us * source.luckiest > kLoserRatio * best_us_;
   }
 
@@ -358,6 +370,9 @@ class Search {
   const Tuner::OnProgress& on_progress_;
   const absl::Time start_ = absl::Now();
   const absl::Time deadline_;
+  // Of one round. A few threads are left for the small kernels that go with the main ones.
+  const int compilations_ =
+      std::clamp(tools_.compile_queue.threads() - 3, kLeastCompilations, kMostCompilations);
   absl::flat_hash_map<std::string, const v1::Measurement*> earlier_;
   std::deque<Source> sources_;
   std::deque<Trial> trials_;

@@ -130,6 +130,13 @@ TEST_F(SearchTest, RefinesTheBestBinaryAndLeavesMostConfigsUntried) {
   EXPECT_EQ(report.binaries_size(), 1);
 }
 
+TEST_F(SearchTest, OtherBinariesGetARoundOnlyIfTheFavouritesDisappoint) {
+  measurer_.times_us = {{100, 0.5e5}};
+  EXPECT_EQ(WinnerOf(*Search(), "own"), 100);
+  measurer_.times_us[0] = 1e5;
+  EXPECT_EQ(WinnerOf(*Search(), "own"), 0);
+}
+
 TEST_F(SearchTest, AnExhaustiveSearchTriesEveryConfigOnce) {
   job_.set_exhaustive(true);
   measurer_.times_us = {{199, 1e5}};

@@ -10,7 +10,10 @@ namespace {
 constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 // The model is seldom wrong by more than this.
 constexpr double kPlausibleRatio = 1.25;
-constexpr size_t kMostOpened = 22;
+constexpr double kCloseRatio = 1.12;
+constexpr int kMostOpened = 20;
+constexpr int kMostOpenedLong = 14;
+constexpr int kMostOfOneKind = 3;
 constexpr size_t kOpeningVariants = 2;
 constexpr size_t kRefinedGroups = 3;
 constexpr size_t kRefinedVariants = 7;
@@ -35,17 +38,28 @@ void Shortlist::Take(Group& group, size_t total, double most_us, std::vector<Can
   }
 }
 
-std::vector<Candidate> Shortlist::Open(int compilations, const IsCompiled& is_compiled) {
+std::vector<Candidate> Shortlist::Open(int compilations, const IsCompiled& is_compiled,
+                                       double most_us) {
   std::vector<Candidate> round;
   if (groups_.empty()) return round;
   const double expected_us = groups_.front().candidates.front().predicted_us;
   const bool is_long = expected_us > kLongMicroseconds;
-  const double most_us = kPlausibleRatio * expected_us;
-  for (size_t i = 0; i < std::min(groups_.size(), is_long ? kMostOpened / 2 : kMostOpened); ++i) {
-    const Candidate& first = groups_[i].candidates.front();
-    if (first.predicted_us > most_us) break;
-    if (!is_compiled(first) && compilations-- <= 0) continue;
-    Take(groups_[i], is_long ? 1 : kOpeningVariants, most_us, round);
+  most_us = std::min(most_us, kPlausibleRatio * expected_us);
+  int openings = is_long ? kMostOpenedLong : kMostOpened;
+  // No kind gets more than a few until the other close ones have had their turn.
+  absl::flat_hash_map<uint64_t, int> kinds;
+  for (const bool is_varied : {true, false}) {
+    for (Group& group : groups_) {
+      const Candidate& first = group.candidates.front();
+      if (openings == 0 ||
+          first.predicted_us > (is_varied ? std::min(most_us, kCloseRatio * expected_us) : most_us))
+        break;
+      if (group.taken > 0 || (is_varied && kinds[first.kind] >= kMostOfOneKind)) continue;
+      if (!is_compiled(first) && compilations-- <= 0) continue;
+      --openings;
+      ++kinds[first.kind];
+      Take(group, is_long ? 1 : kOpeningVariants, most_us, round);
+    }
   }
   return round;
 }

@@ -20,8 +20,9 @@ class Shortlist {
   // `candidates` are in the model's order.
   explicit Shortlist(std::vector<Candidate> candidates);
 
-  // The first round: at most `compilations` binaries that are not compiled, and some that are.
-  std::vector<Candidate> Open(int compilations, const IsCompiled& is_compiled);
+  // Binaries that have not been tried and are expected to beat `most_us`: at most `compilations`
+  // that are not compiled, and some that are.
+  std::vector<Candidate> Open(int compilations, const IsCompiled& is_compiled, double most_us);
 
   // All that have not been handed out.
   std::vector<Candidate> Rest();

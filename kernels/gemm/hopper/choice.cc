@@ -13,11 +13,6 @@ namespace {
 constexpr std::array<int, kMostClusterBlocks + 1> kResidentClusters = {0,  132, 66, 39, 30,
                                                                        22, 17,  15, 15};
 
-bool RowsComeIn(const Tensor& tensor, int bytes) {
-  return tensor.RowsAlignTo(bytes) &&
-         (tensor.columns * ElementBytes(tensor.dtype)).IsMultipleOf(bytes);
-}
-
 std::optional<Store> StoreOf(const Product& product, const Choice& choice) {
   const bool q_contiguous = (choice.swap != 0) == product.view.c.transposed;
   const bool grouped = product.view.group_ends.has_value();

@@ -59,6 +59,12 @@ uint64_t CodeOf(const hopper::Tiling& tiling) {
                       tiling.choice.split_k > 1);
 }
 
+uint64_t KindOf(const hopper::Tiling& tiling) {
+  const hopper::Shape& shape = tiling.shape;
+  return absl::HashOf(shape.swap, shape.sharing, shape.ping_pong, shape.deferred,
+                      tiling.choice.split_k > 1, shape.Multicast() > 2);
+}
+
 struct Ranked {
   double us;
   hopper::Tiling tiling;
@@ -112,7 +118,8 @@ class HopperGemm final : public Family {
     std::vector<Candidate> candidates;
     candidates.reserve(ranked.size());
     for (const auto& [us, tiling] : ranked) {
-      candidates.push_back({ToConfig(name(), kParameters, tiling.choice), us, CodeOf(tiling)});
+      candidates.push_back(
+          {ToConfig(name(), kParameters, tiling.choice), us, CodeOf(tiling), KindOf(tiling)});
     }
     return candidates;
   }

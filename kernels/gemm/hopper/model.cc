@@ -59,9 +59,16 @@ double MemoryBytes(const Product& product, const Tiling& tiling) {
   const double bands = Real(CeilDiv(tiling.tiles_p, tiling.band));
   if (p_bytes / bands > room)
     p_bytes *= std::max(1.0, Real(tiling.tiles_q * tiling.band) / Real(tiling.units));
+  // Stream-K's blocks are at different places in k, so what they have in common must stay in L2.
+  const double missed = std::max(0.0, 1 - room / (p_bytes + q_bytes));
+  const double unshared =
+      choice.stream_k == 0
+          ? 0
+          : missed * Real(tiling.tiles % tiling.units) * line_bytes *
+                (choice.tile_p * choice.cluster_p + choice.tile_q * choice.cluster_q);
   if (q_bytes > room) q_bytes *= bands;
-  return Real(product.batch) *
-         (p_bytes + q_bytes + Real(product.m * product.n) * product.output_bytes);
+  return unshared + Real(product.batch) *
+                        (p_bytes + q_bytes + Real(product.m * product.n) * product.output_bytes);
 }
 
 }  // namespace
@@ -163,12 +170,25 @@ std::vector<float> FeaturesOf(const Product& product, const Tiling& tiling,
       std::log2(Real(std::min<int64_t>(std::min(tiling.tiles_p, tiling.tiles_q), 16))));
   add(std::min(1.5, Real(product.batch) * Real(product.m + product.n) * line_bytes /
                         Real(product.target.cache_bytes())));
+  const double output_bytes =
+      Real(product.batch) * Real(product.m * product.n) * product.output_bytes;
+  add(1e6 * output_bytes / product.target.memory_bytes_per_second() / estimate.total);
+  add(std::min(std::countr_zero(static_cast<uint64_t>(product.view.c.row_stride.typical() *
+                                                      product.output_bytes)),
+               7));
+  add(std::min(1.0, Real(product.SizeP(choice.swap)) /
+                        Real(tiling.tiles_p * shape.tile_p * shape.cluster_p)) *
+      Real(product.SizeQ(choice.swap)) / Real(tiling.tiles_q * shape.tile_q * shape.cluster_q));
+  add(std::clamp(product.target.memory_bytes_per_second() / 4e12, 0.8, 1.2));
   return features;
 }
 
 double PredictMicroseconds(const Product& product, const Tiling& tiling, const Estimate& estimate) {
   static const absl::NoDestructor<Correction> correction(HopperCorrection()[0].second);
-  return estimate.total * correction->Factor(FeaturesOf(product, tiling, estimate));
+  // No correction gets the bytes out of memory any sooner.
+  const double least = estimate.memory + 0.25 * (estimate.total - estimate.memory);
+  return std::max(least,
+                  estimate.total * correction->Factor(FeaturesOf(product, tiling, estimate)));
 }
 
 }  // namespace tilesmith::hopper

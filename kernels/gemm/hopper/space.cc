@@ -18,7 +18,10 @@ constexpr std::pair<int, int> kClusters[] = {{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4,
 class Space {
  public:
   Space(const Product& product, absl::FunctionRef<void(const Tiling&)> visit)
-      : product_(product), visit_(visit), units_(product.target.units()) {}
+      : product_(product),
+        visit_(visit),
+        units_(product.target.units()),
+        slabs_(CeilDiv((product.k[0] + product.k[1]) * product.element_bytes, kSlabBytes)) {}
 
   void ChooseTiles() {
     Choice choice;
@@ -85,10 +88,9 @@ class Space {
 
   void ChooseSplit(const Choice& whole, int64_t blocks) {
     ChooseEpilogue(whole, blocks);
-    const int64_t slabs =
-        CeilDiv((product_.k[0] + product_.k[1]) * product_.element_bytes, kSlabBytes);
+
     const int multicast = whole.cluster_p * whole.cluster_q;
-    const int64_t most = std::min(2 * units_ / blocks, slabs / 2);
+    const int64_t most = std::min(2 * units_ / blocks, slabs_ / 2);
     for (int ways = 2; ways <= std::min<int64_t>(most, kMostClusterBlocks / multicast); ++ways) {
       if (2 * blocks * ways < units_ && ways < std::min<int64_t>(most, kMostClusterBlocks))
         continue;
@@ -98,14 +100,14 @@ class Space {
     }
     int64_t last = 1;
     for (const int64_t room : {units_ / 2, units_, 2 * units_}) {
-      const int64_t ways = std::min(room / blocks, slabs / 4);
+      const int64_t ways = std::min(room / blocks, slabs_ / 4);
       if (ways <= last || multicast > 2) continue;
       Choice choice = whole;
       choice.split_k = static_cast<int>(last = ways);
       ChooseRing(choice, blocks * ways);
     }
     const int64_t idle = RoundUp(blocks, units_) - blocks;
-    if (3 * blocks > units_ && 40 * idle > blocks && slabs >= 16 && multicast <= 2) {
+    if (3 * blocks > units_ && 40 * idle > blocks && slabs_ >= 16 && multicast <= 2) {
       Choice choice = whole;
       choice.stream_k = 1;
       ChooseEpilogue(choice, blocks);
@@ -136,8 +138,8 @@ class Space {
     for (choice.slabs = 1; choice.slabs <= 4; choice.slabs *= 2) {
       // A stage should be worth its barriers, and small enough for the ring to have several.
       const int stage_bytes = choice.slabs * slab_bytes;
-      if (choice.slabs > 1 && stage_bytes > 56 << 10) break;
-      if (choice.slabs < 4 && stage_bytes < 12 << 10) continue;
+      if (choice.slabs > 1 && (stage_bytes > 56 << 10 || choice.slabs > slabs_)) break;
+      if (choice.slabs < 4 && stage_bytes < 12 << 10 && 2 * choice.slabs <= slabs_) continue;
       for (choice.blocks = least_blocks; choice.blocks <= most_blocks; ++choice.blocks) {
         choice.stages = choice.tile_p == 192 ? 3 : 2;
         const std::optional<Tiling> least = TilingOf(product_, choice);
@@ -186,6 +188,8 @@ class Space {
   const Product& product_;
   absl::FunctionRef<void(const Tiling&)> visit_;
   const int64_t units_;
+  // Of all of k.
+  const int64_t slabs_;
 };
 
 }  // namespace

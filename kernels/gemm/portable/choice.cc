@@ -49,7 +49,7 @@ Side SideOf(const Product& product, int operand, int tile, int warps) {
   // The exact kernel transposes a k-major input as it copies, an element at a time.
   bool by_elements = product.exact && input.k_major;
   for (size_t i = operand; product.exact && i < product.inputs.size(); i += 2) {
-    by_elements |= !product.inputs[i].tensor.RowsAlignTo(16);
+    by_elements |= !RowsComeIn(product.inputs[i].tensor, 16);
   }
   return {.type = input.tensor.dtype,
           .tile = tile,
@@ -65,8 +65,7 @@ bool StoresPairs(const Product& product, const Choice& choice) {
     return false;
   }
   // Scratch is padded to whole pairs.
-  return choice.split_k > 1 ||
-         (c.RowsAlignTo(2 * ElementBytes(c.dtype)) && c.columns.IsMultipleOf(2));
+  return choice.split_k > 1 || RowsComeIn(c, 2 * ElementBytes(c.dtype));
 }
 
 // Adds `choice` with each number of parts that may help to fill the device.
@@ -90,8 +89,8 @@ Product::Product(const v1::Problem& problem, const v1::Target& target)
       view(WithTermsFirst(GemmView(problem), problem.gemm().second_k())),
       second_k(view.a2 ? problem.gemm().second_k() : 0),
       exact(view.a.dtype == v1::FP32 && !problem.numerics().allow_tf32()),
-      inputs(exact ? InputsInPlace(view) : DescribeInputs(view)),
-      repack_us(exact ? 0 : RepackMicroseconds(target, view)) {}
+      inputs(exact ? InputsInPlace(view) : DescribeInputs(view, Tolerance::kWholeWords)),
+      repack_us(exact ? 0 : RepackMicroseconds(target, view, Tolerance::kWholeWords)) {}
 
 std::optional<Tiling> TilingOf(const Product& product, const Choice& choice) {
   const v1::Gemm& gemm = product.problem.gemm();

@@ -40,14 +40,15 @@ struct Work {
 };
 
 // Finds the group that has the `tile`th tile along m. False if there are fewer tiles.
-TILESMITH_INLINE bool FindGroup(const Schedule& schedule, int tile, Span& span, int& group) {
+TILESMITH_INLINE bool FindGroup(const Schedule& schedule, int m, int tile, Span& span, int& group) {
   constexpr int kTile = kShape.swap ? kShape.q.tile : kShape.p.tile;
   constexpr int kAlignment = kShape.GroupAlignment();
   const int lane = threadIdx.x % 32;
   for (int base = 0; base < schedule.groups; base += 32) {
     const int own = base + lane;
-    const int begin = own == 0 ? 0 : schedule.group_ends[min(own, schedule.groups) - 1];
-    const int end = schedule.group_ends[min(own, schedule.groups - 1)];
+    // Whatever the ends are, no tile leaves the output.
+    const int begin = own == 0 ? 0 : max(schedule.group_ends[min(own, schedule.groups) - 1], 0);
+    const int end = min(schedule.group_ends[min(own, schedule.groups - 1)], m);
     const int first = begin / kAlignment * kAlignment;
     const int count = end > begin ? (end - first + kTile - 1) / kTile : 0;
     int through = count;
@@ -84,8 +85,8 @@ TILESMITH_INLINE bool FindWork(const Output& output, const Schedule& schedule, W
   work.p = {tile_p * kShape.p.tile, 0, output.p_size};
   work.q = {tile_q * kShape.q.tile, 0, output.q_size};
   if constexpr (!kShape.grouped) return true;
-  return FindGroup(schedule, kShape.swap ? tile_q : tile_p, kShape.swap ? work.q : work.p,
-                   work.batch);
+  return FindGroup(schedule, kShape.swap ? output.q_size : output.p_size,
+                   kShape.swap ? tile_q : tile_p, kShape.swap ? work.q : work.p, work.batch);
 }
 
 // A has a scale for each row. All of a warp's columns of B, which start at `first`, share one.

@@ -20,7 +20,8 @@ Program ProgramFor(const Shape& shape, const GemmOutput& output) {
 }
 
 std::vector<GemmInput> AddressedInputs(PlanBuilder& plan, const Product& product) {
-  if (!product.exact) return PrepareInputs(plan, product.target, product.view);
+  if (!product.exact)
+    return PrepareInputs(plan, product.target, product.view, Tolerance::kWholeWords);
   std::vector<GemmInput> inputs = product.inputs;
   for (GemmInput& input : inputs) input.address = plan.Operand(input.tensor.name);
   return inputs;
