@@ -31,6 +31,6 @@ on_files() {
   ((${#matches[@]} == 0)) || "$@" "${matches[@]}"
 }
 
-export CLANG_FORMAT_FILES='\.(cc|h|cu|cuh|proto)$'
+export CLANG_FORMAT_FILES='\.(c|cc|h|cu|cuh|proto)$'
 export BAZEL_FILES='(^|/)(BUILD|WORKSPACE)$|\.bzl$'
 export PYTHON_FILES='\.pyi?$'

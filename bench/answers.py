@@ -39,7 +39,7 @@ class Tuner:
         lines = self._run("tune", "--file", shapes, "--device", "cuda:0", "--json", *options)
         answers = [json.loads(line) for line in lines.splitlines()]
         parts = [part["answer"] for answer in answers for part in answer.get("intervals", [])]
-        ids = {answer["plan_id"] for answer in answers + parts if "plan_id" in answer}
+        ids = {answer["plan_id"] for answer in answers + parts if answer.get("plan_id")}
         self._run("plan", *ids, "--output", self._folder / "plans")
         return answers
 
