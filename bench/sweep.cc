@@ -1,9 +1,8 @@
 // Measures, or only compiles, a sample of one family's configs for each problem of a shapes file.
 //
-//   sweep measure FAMILY FILE BEST RANDOM VARIANTS   a line of JSON per problem, on cuda:0
+//   sweep measure FAMILY FILE BEST RANDOM VARIANTS  a line of JSON per problem, on cuda:0
 //   sweep features RESULTS                          what the Hopper model makes of such lines
-//   sweep compile FAMILY FILE BEST RANDOM DIR        cubins for an H100, to disassemble; needs no
-//   GPU
+//   sweep compile FAMILY FILE BEST RANDOM DIR       cubins for an H100, with no GPU
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
