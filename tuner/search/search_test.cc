@@ -131,8 +131,8 @@ TEST_F(SearchTest, RefinesTheBestBinaryAndLeavesMostConfigsUntried) {
 }
 
 TEST_F(SearchTest, OtherBinariesGetARoundOnlyIfTheFavouritesDisappoint) {
-  measurer_.times_us = {{100, 0.5e5}};
-  EXPECT_EQ(WinnerOf(*Search(), "own"), 100);
+  measurer_.times_us = {{150, 0.5e5}};
+  EXPECT_EQ(WinnerOf(*Search(), "own"), 150);
   measurer_.times_us[0] = 1e5;
   EXPECT_EQ(WinnerOf(*Search(), "own"), 0);
 }
