@@ -37,6 +37,7 @@ cc_library(
         ":kernel",
         "//client/formats:files",
         "//kernels/problem",
+        "//proto:bytes",
         "//proto:identity",
         "//proto:pack",
         "//proto:status",

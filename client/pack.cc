@@ -11,6 +11,7 @@
 #include "client/formats/text.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "proto/bytes.h"
 #include "proto/identity.h"
 #include "proto/status.h"
 
@@ -87,25 +88,18 @@ ProblemKey IndexKey(v1::Problem problem) {
 
 absl::StatusOr<std::string> EncodePack(const v1::PackContents& contents) {
   RETURN_IF_ERROR(CheckPackSize(kHeaderBytes + contents.ByteSizeLong()));
-  const auto encode = [](const auto& write) {
-    std::string bytes;
-    {
-      google::protobuf::io::StringOutputStream sink(&bytes);
-      CodedOutputStream encoder(&sink);
-      encoder.SetSerializationDeterministic(true);
-      write(encoder);
-    }
-    return bytes;
-  };
-  const std::string body =
-      encode([&](CodedOutputStream& encoder) { contents.SerializeWithCachedSizes(&encoder); });
-  return encode([&](CodedOutputStream& encoder) {
+  const std::string body = DeterministicBytes(contents);
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream sink(&bytes);
+    CodedOutputStream encoder(&sink);
     encoder.WriteString(kMagic);
     encoder.WriteLittleEndian32(kPackVersion);
     encoder.WriteLittleEndian64(body.size());
     encoder.WriteString(ContentHash(body));
     encoder.WriteString(body);
-  });
+  }
+  return bytes;
 }
 
 Pack::Pack(v1::PackContents contents) : contents_(std::move(contents)) {

@@ -98,6 +98,15 @@ cc_library(
 )
 
 cc_library(
+    name = "bytes",
+    hdrs = ["bytes.h"],
+    deps = [
+        "@conda//:absl",
+        "@conda//:protobuf",
+    ],
+)
+
+cc_library(
     name = "identity",
     srcs = ["identity.cc"],
     hdrs = ["identity.h"],

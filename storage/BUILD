@@ -22,6 +22,7 @@ cc_library(
         "store.h",
     ],
     deps = [
+        "//proto:bytes",
         "//proto:identity",
         "//proto:job",
         "//proto:measurement",

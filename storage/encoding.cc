@@ -5,21 +5,13 @@
 #include "absl/log/check.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "proto/bytes.h"
 #include "proto/identity.h"
 
 namespace tilesmith {
 
 std::string Encode(const google::protobuf::MessageLite& message) {
-  std::string bytes;
-  {
-    google::protobuf::io::StringOutputStream sink(&bytes);
-    google::protobuf::io::CodedOutputStream stream(&sink);
-    stream.SetSerializationDeterministic(true);
-    CHECK(message.SerializeToCodedStream(&stream));
-  }
-  return bytes;
+  return DeterministicBytes(message);
 }
 
 absl::Status Decode(std::string_view bytes, google::protobuf::MessageLite& message) {

@@ -14,6 +14,7 @@ cc_library(
         "//client/formats",
         "//kernels/problem",
         "//proto:answer",
+        "//proto:bytes",
         "//proto:estimate",
         "//proto:identity",
         "//proto:job",

@@ -11,12 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/formats/text.h"
-#include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/util/type_resolver_util.h"
 #include "google/protobuf/wrappers.pb.h"
 #include "kernels/problem/problem.h"
+#include "proto/bytes.h"
 #include "proto/identity.h"
 
 namespace tilesmith {
@@ -57,13 +56,7 @@ void PrintError(std::string_view text) { PrintNote(absl::StrCat("error: ", text)
 
 std::string JsonLine(const google::protobuf::Message& message) {
   // Printing the message itself would put a map's entries in another order in each process.
-  std::string bytes;
-  {
-    google::protobuf::io::StringOutputStream sink(&bytes);
-    google::protobuf::io::CodedOutputStream encoder(&sink);
-    encoder.SetSerializationDeterministic(true);
-    CHECK(message.SerializeToCodedStream(&encoder));
-  }
+  const std::string bytes = DeterministicBytes(message);
   const std::unique_ptr<google::protobuf::util::TypeResolver> resolver(
       google::protobuf::util::NewTypeResolverForDescriptorPool(
           "type", google::protobuf::DescriptorPool::generated_pool()));
