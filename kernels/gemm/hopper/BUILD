@@ -35,6 +35,7 @@ cc_library(
     visibility = [
         "//bench:__pkg__",
         "//kernels:__pkg__",
+        "//kernels/gemm/portable:__pkg__",
         "//tuner/search:__pkg__",
     ],
     deps = [

@@ -78,6 +78,10 @@ struct Product {
 
 // A legal config, at the problem's timed size.
 struct Tiling {
+  // Of the longest part of a tile's k.
+  int64_t StepsPerPart() const {
+    return CeilDiv(steps, int64_t{choice.cluster_k} * choice.split_k);
+  }
   Choice choice;
   Shape shape;
   // A cluster's tiles count as one.

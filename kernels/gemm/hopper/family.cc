@@ -46,14 +46,6 @@ constexpr Parameter<Choice> kParameters[] = {
 constexpr double kHopelessRatio = 1.3;
 constexpr int kLeastTilings = 40;
 
-// Tensor cores cannot multiply fp32 exactly, and a tensor map cannot be empty.
-bool Supports(const v1::Problem& problem) {
-  const v1::Gemm& gemm = problem.gemm();
-  if (!problem.has_gemm()) return false;
-  if (GemmView(problem).k.Is(0)) return gemm.second_k() == 0;
-  return gemm.dtype() != v1::FP32 || problem.numerics().allow_tf32();
-}
-
 uint64_t CodeOf(const hopper::Tiling& tiling) {
   return absl::HashOf(std::bit_cast<std::array<int, sizeof(hopper::Shape) / 4>>(tiling.shape),
                       tiling.choice.split_k > 1);
@@ -94,7 +86,7 @@ class HopperGemm final : public Family {
 
   std::vector<Candidate> Enumerate(const v1::Problem& problem, const v1::Target& target,
                                    int limit) const override {
-    if (!Supports(problem)) return {};
+    if (!HopperTakes(problem)) return {};
     const hopper::Product product(problem, target);
     if (product.k[0] == 0) {
       return {{.config = ToConfig(name(), kParameters, Choice{}),
@@ -127,7 +119,7 @@ class HopperGemm final : public Family {
   absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,
                                const v1::Config& config) const override {
     ASSIGN_OR_RETURN(const Choice choice, FromConfig(kParameters, config));
-    if (Supports(problem)) {
+    if (HopperTakes(problem)) {
       const hopper::Product product(problem, target);
       if (product.k[0] == 0 && config.parameters().empty())
         return PlanWithoutTerms(problem, target);
@@ -139,6 +131,14 @@ class HopperGemm final : public Family {
 };
 
 }  // namespace
+
+// Tensor cores cannot multiply fp32 exactly, and a tensor map cannot be empty.
+bool HopperTakes(const v1::Problem& problem) {
+  const v1::Gemm& gemm = problem.gemm();
+  if (!problem.has_gemm()) return false;
+  if (GemmView(problem).k.Is(0)) return gemm.second_k() == 0;
+  return gemm.dtype() != v1::FP32 || problem.numerics().allow_tf32();
+}
 
 absl::StatusOr<hopper::Choice> HopperChoiceOf(const v1::Config& config) {
   return FromConfig(kParameters, config);

@@ -8,6 +8,9 @@ namespace tilesmith {
 
 const Family& HopperGemmFamily();
 
+// Whether the family has a kernel for the problem.
+bool HopperTakes(const v1::Problem& problem);
+
 // INVALID_ARGUMENT for an unknown parameter, or a value out of its range.
 absl::StatusOr<hopper::Choice> HopperChoiceOf(const v1::Config& config);
 

@@ -42,10 +42,6 @@ double Waves(const Tiling& tiling) {
   return tiling.choice.stream_k != 0 ? std::max(waves, std::floor(waves) + 0.25) : std::ceil(waves);
 }
 
-double StepsPerTile(const Tiling& tiling) {
-  return Real(CeilDiv(tiling.steps, int64_t{tiling.choice.cluster_k} * tiling.choice.split_k));
-}
-
 int BoxesOf(int tile, int k_major) { return k_major != 0 ? 1 : tile / Shape::ChunkOf(tile); }
 
 double MemoryBytes(const Product& product, const Tiling& tiling) {
@@ -77,7 +73,7 @@ Estimate EstimateOf(const Product& product, const Tiling& tiling) {
   const Choice& choice = tiling.choice;
   const Shape& shape = tiling.shape;
   const double waves = Waves(tiling);
-  const double steps = waves * StepsPerTile(tiling);
+  const double steps = waves * Real(tiling.StepsPerPart());
   const double slabs = steps * shape.slabs;
   const double blocks_at_once = tiling.leaves_room && tiling.units > tiling.resident ? 2 : 1;
   const double tile_elements = shape.tile_p * shape.tile_q;
@@ -141,7 +137,7 @@ std::vector<float> FeaturesOf(const Product& product, const Tiling& tiling,
                               const Estimate& estimate) {
   const Choice& choice = tiling.choice;
   const Shape& shape = tiling.shape;
-  const double steps = StepsPerTile(tiling);
+  const double steps = Real(tiling.StepsPerPart());
   const double line_bytes = Real((product.k[0] + product.k[1]) * product.element_bytes);
   std::vector<float> features;
   features.reserve(64);

@@ -153,7 +153,7 @@ class Space {
   // As many as leave room for a second block, and as many as fit.
   void ChooseStages(const Tiling& least) {
     Choice choice = least.choice;
-    const int64_t steps = CeilDiv(least.steps, int64_t{choice.cluster_k} * choice.split_k);
+    const int64_t steps = least.StepsPerPart();
     const int useful = static_cast<int>(
         std::clamp<int64_t>(choice.blocks > 0 ? kMostStages : steps, choice.stages, kMostStages));
     int last = 0;
@@ -201,8 +201,7 @@ void ForEachTiling(const Product& product, absl::FunctionRef<void(const Tiling&)
 void ForEachTiming(const Product& product, Tiling tiling,
                    absl::FunctionRef<void(const Tiling&)> visit) {
   Choice& choice = tiling.choice;
-  const int steps = static_cast<int>(
-      std::min<int64_t>(CeilDiv(tiling.steps, int64_t{choice.cluster_k} * choice.split_k), 1024));
+  const int steps = static_cast<int>(std::min<int64_t>(tiling.StepsPerPart(), 1024));
   absl::InlinedVector<int, 3> prefetches = {0};
   if (tiling.shape.grouped == 0) {
     const int few = std::min(steps, std::max(4 / choice.slabs, 2));

@@ -21,7 +21,10 @@ cc_library(
     ],
     hdrs = ["family.h"],
     visibility = ["//kernels:__pkg__"],
-    deps = ["//kernels/gemm"],
+    deps = [
+        "//kernels/gemm",
+        "//kernels/gemm/hopper",
+    ],
 )
 
 cc_test(

@@ -7,6 +7,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/hash/hash.h"
 #include "kernels/family/parameters.h"
+#include "kernels/gemm/hopper/family.h"
 #include "kernels/gemm/output.h"
 #include "kernels/gemm/portable/model.h"
 #include "kernels/gemm/portable/plan.h"
@@ -33,11 +34,9 @@ bool Supports(const v1::Problem& problem, const v1::Target& target) {
   const v1::Gemm& gemm = problem.gemm();
   const int capability = ComputeCapability(target);
   if (IsFp8(gemm.dtype()) && capability < 89) return false;
-  if (capability != 90 || !problem.numerics().batch_invariant()) return true;
   // Families round differently, so only one may answer for all sizes. On sm_90 that is "hopper",
   // wherever it has a kernel.
-  if (GemmView(problem).k.Is(0)) return gemm.second_k() > 0;
-  return gemm.dtype() == v1::FP32 && !problem.numerics().allow_tf32();
+  return capability != 90 || !problem.numerics().batch_invariant() || !HopperTakes(problem);
 }
 
 uint64_t CodeOf(const portable::Tiling& tiling) {
