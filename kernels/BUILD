@@ -3,6 +3,7 @@ load("//bazel:embed.bzl", "cc_embed")
 cc_embed(
     name = "sources",
     srcs = [
+        "//kernels/attention:sources",
         "//kernels/device:sources",
         "//kernels/gemm:sources",
         "//kernels/gemm/hopper:sources",

@@ -147,6 +147,15 @@ TILESMITH_INLINE void LoadBox(u32 destination, u32 barrier, const TensorMap& map
       : "memory");
 }
 
+TILESMITH_INLINE void LoadBox(u32 destination, u32 barrier, const TensorMap& map, int x, int y,
+                              int z, int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%2, {%3, %4, %5, %6}], [%1];" ::"r"(destination),
+      "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w)
+      : "memory");
+}
+
 // Writes and signals at the same offsets in each block that has its bit in `ranks`.
 TILESMITH_INLINE void MulticastBox(u32 destination, u32 barrier, const TensorMap& map, int x, int y,
                                    int z, u16 ranks) {
@@ -167,6 +176,14 @@ TILESMITH_INLINE void StoreBox(u32 source, const TensorMap& map, int x, int y, i
       "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(
           source),
       "l"(&map), "r"(x), "r"(y), "r"(z)
+      : "memory");
+}
+
+TILESMITH_INLINE void StoreBox(u32 source, const TensorMap& map, int x, int y, int z, int w) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(
+          source),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w)
       : "memory");
 }
 

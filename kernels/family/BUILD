@@ -3,11 +3,13 @@ cc_library(
     srcs = [
         "family.cc",
         "plan_builder.cc",
+        "source_text.cc",
     ],
     hdrs = [
         "family.h",
         "parameters.h",
         "plan_builder.h",
+        "source_text.h",
     ],
     visibility = [
         "//bench:__subpackages__",

@@ -3,66 +3,28 @@
 #include <bit>
 #include <utility>
 
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
+#include "kernels/family/source_text.h"
 #include "kernels/gemm/output.h"
 
 namespace tilesmith::hopper {
 namespace {
 
-std::string_view PtxType(v1::DataType type) {
-  if (type == v1::FP16) return "f16";
-  if (type == v1::FP32) return "tf32";
-  if (type == v1::INT8) return "s8";
-  return absl::StripPrefix(DataTypeName(type), "fp8_");
-}
-
-// An instruction names each of its accumulators, so no template can write it for every width.
-std::string WgmmaSource(const Shape& shape, v1::DataType p_type, v1::DataType q_type) {
-  const bool integer = p_type == v1::INT8;
-  const int count = shape.tile_q / 2;
-  std::vector<std::string> names;
-  std::vector<std::string> constraints;
-  for (int i = 0; i < count; ++i) {
-    names.push_back(absl::StrCat("%", i));
-    constraints.push_back(absl::StrFormat("\"+%s\"(d[%d])", integer ? "r" : "f", i));
-  }
-  std::string options = integer ? "" : ", 1, 1";
-  if (shape.element_bytes == 2) {
-    if (shape.widen_p == 0) absl::StrAppend(&options, ", ", 1 - shape.p_k_major);
-    absl::StrAppend(&options, ", ", 1 - shape.q_k_major);
-  }
-  // P is a descriptor, or four registers.
-  std::string p_names = absl::StrCat("%", count + 2);
-  std::string p_constraints = "\"l\"(p)";
-  if (shape.widen_p != 0) {
-    p_names =
-        absl::StrFormat("{%%%d, %%%d, %%%d, %%%d}", count + 2, count + 3, count + 4, count + 5);
-    p_constraints = R"("r"(p[0]), "r"(p[1]), "r"(p[2]), "r"(p[3]))";
-  }
-  return absl::StrFormat(
-      "TILESMITH_INLINE void Wgmma(Sum* d, auto p, u64 q, int accumulate) {\n"
-      "  asm volatile(\"{ .reg .pred add; setp.ne.b32 add, %%%d, 0;"
-      " wgmma.mma_async.sync.aligned.m64n%dk%d.%s.%s.%s {%s}, %s, %%%d, add%s; }\"\n"
-      "      : %s : \"l\"(q), \"r\"(accumulate), %s);\n"
-      "}\n",
-      count + 1, shape.tile_q, 32 / shape.element_bytes, integer ? "s32" : "f32", PtxType(p_type),
-      PtxType(q_type), absl::StrJoin(names, ", "), p_names, count, options,
-      absl::StrJoin(constraints, ", "), p_constraints);
-}
-
 Program ProgramFor(const Shape& shape, const GemmOutput& output, const GemmInput& p,
                    const GemmInput& q) {
-  const auto members = std::bit_cast<std::array<int, sizeof(Shape) / sizeof(int)>>(shape);
-  return {.source = absl::StrCat(
-              output.Definitions(),
-              "#include \"kernels/gemm/hopper/shape.h\"\n"
-              "using namespace tilesmith::hopper;\n"
-              "constexpr Shape kShape = {",
-              absl::StrJoin(members, ", "), "};\nconstexpr Type kInputType = Type(", q.tensor.dtype,
-              ");\n", WgmmaSource(shape, (shape.widen_p != 0 ? q : p).tensor.dtype, q.tensor.dtype),
-              "#include \"kernels/gemm/hopper/kernel.cu\"\n")};
+  const Wgmma product = {.name = "Wgmma",
+                         .width = shape.tile_q,
+                         .a_type = (shape.widen_p != 0 ? q : p).tensor.dtype,
+                         .b_type = q.tensor.dtype,
+                         .a_in_registers = shape.widen_p != 0,
+                         .a_k_major = shape.p_k_major != 0,
+                         .b_k_major = shape.q_k_major != 0};
+  return {.source = absl::StrCat(output.Definitions(),
+                                 "#include \"kernels/gemm/hopper/shape.h\"\n"
+                                 "using namespace tilesmith::hopper;\n"
+                                 "constexpr Shape kShape = ",
+                                 Initializer(shape), ";\nconstexpr Type kInputType = Type(",
+                                 q.tensor.dtype, ");\n", product.Source(),
+                                 "#include \"kernels/gemm/hopper/kernel.cu\"\n")};
 }
 
 bool IsBatched(const Tensor& tensor) { return !tensor.batch.Is(1) && !tensor.batch_stride.Is(0); }
