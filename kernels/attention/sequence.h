@@ -192,6 +192,13 @@ TILESMITH_INLINE float Tanh(float value) {
 #endif
 }
 
+#ifdef __CUDACC__
+TILESMITH_INLINE float Exp2(float value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+#endif
+
 // Turns one query's products with keys into scores.
 class Scorer {
  public:
@@ -210,16 +217,23 @@ class Scorer {
 
   // The key may lie outside a sequence that is not empty. The caller then masks the score.
   TILESMITH_INLINE float Score(const Traits& traits, float product, int key) const {
+    const float bias = traits.bias == 0
+                           ? 0
+                           : device::LoadElement(static_cast<device::Type>(traits.dtype), bias_,
+                                                 Most(Least(key, last_key_), 0));
+    return Score(traits, product, bias, DistanceTo(key));
+  }
+
+  // For a caller that has the bias at hand, or that steps the distance: converting it costs as much
+  // as an exponential.
+  TILESMITH_INLINE float Score(const Traits& traits, float product, float bias,
+                               float distance) const {
     float score = traits.softcap != 0 ? outer_ * Tanh(inner_ * product) : inner_ * product;
-    if (traits.bias != 0) {
-      score += device::LoadElement(static_cast<device::Type>(traits.dtype), bias_,
-                                   Most(Least(key, last_key_), 0));
-    }
-    if (traits.alibi != 0) {
-      score -= slope_ * static_cast<float>(Most(position_ - key, key - position_));
-    }
+    if (traits.bias != 0) score += bias;
+    if (traits.alibi != 0) score -= slope_ * fabsf(distance);
     return score;
   }
+  TILESMITH_INLINE float DistanceTo(int key) const { return static_cast<float>(key - position_); }
 
   // The score's derivative by the product, over the scale.
   TILESMITH_INLINE float Derivative(const Traits& traits, float product) const {

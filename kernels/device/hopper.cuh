@@ -138,6 +138,11 @@ TILESMITH_INLINE void PrefetchBox(const TensorMap& map, int x, int y, int z) {
                "r"(y), "r"(z));
 }
 
+TILESMITH_INLINE void PrefetchBox(const TensorMap& map, int x, int y, int z, int w) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(x), "r"(y), "r"(z), "r"(w));
+}
+
 TILESMITH_INLINE void LoadBox(u32 destination, u32 barrier, const TensorMap& map, int x, int y,
                               int z) {
   asm volatile(
@@ -163,6 +168,15 @@ TILESMITH_INLINE void MulticastBox(u32 destination, u32 barrier, const TensorMap
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       ".multicast::cluster [%0], [%2, {%3, %4, %5}], [%1], %6;" ::"r"(destination),
       "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z), "h"(ranks)
+      : "memory");
+}
+
+TILESMITH_INLINE void MulticastBox(u32 destination, u32 barrier, const TensorMap& map, int x, int y,
+                                   int z, int w, u16 ranks) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%2, {%3, %4, %5, %6}], [%1], %7;" ::"r"(destination),
+      "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z), "r"(w), "h"(ranks)
       : "memory");
 }
 
