@@ -93,6 +93,13 @@ TILESMITH_INLINE uint4 LoadFromBlock(u32 address, u32 rank) {
   return words;
 }
 
+// The eight bytes arrive whole, and order nothing else.
+TILESMITH_INLINE void StoreInBlock(u32 address, u32 rank, u64 value) {
+  asm volatile("st.relaxed.cluster.shared::cluster.b64 [%0], %1;" ::"r"(InBlock(address, rank)),
+               "l"(value)
+               : "memory");
+}
+
 // Barriers in shared memory.
 
 TILESMITH_INLINE void InitBarrier(u32 barrier, int arrivals) {
@@ -201,6 +208,28 @@ TILESMITH_INLINE void StoreBox(u32 source, const TensorMap& map, int x, int y, i
       : "memory");
 }
 
+// Copies of contiguous bytes. Addresses and sizes are multiples of 16.
+TILESMITH_INLINE void LoadBytes(u32 destination, u32 barrier, const void* source, u32 bytes) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2], %3, [%1];" ::
+          "r"(destination),
+      "r"(barrier), "l"(source), "r"(bytes)
+      : "memory");
+}
+
+TILESMITH_INLINE void StoreBytes(u32 source, void* destination, u32 bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%1], [%0], %2;" ::"r"(source),
+               "l"(destination), "r"(bytes)
+               : "memory");
+}
+
+TILESMITH_INLINE void AddFloats(u32 source, void* destination, u32 bytes) {
+  asm volatile(
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%1], [%0], %2;" ::"r"(source),
+      "l"(destination), "r"(bytes)
+      : "memory");
+}
+
 TILESMITH_INLINE void CommitStores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Returns when all but this thread's last kPending groups of stores have read their source.
@@ -254,6 +283,7 @@ TILESMITH_INLINE void AwaitProducts() {
 
 // Keeps the compiler from moving uses of an accumulator across the wait for its products.
 TILESMITH_INLINE void Pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+TILESMITH_INLINE void Pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 TILESMITH_INLINE void Pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 
 }  // namespace tilesmith::device
