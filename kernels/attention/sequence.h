@@ -217,11 +217,12 @@ class Scorer {
 
   // The key may lie outside a sequence that is not empty. The caller then masks the score.
   TILESMITH_INLINE float Score(const Traits& traits, float product, int key) const {
-    const float bias = traits.bias == 0
-                           ? 0
-                           : device::LoadElement(static_cast<device::Type>(traits.dtype), bias_,
-                                                 Most(Least(key, last_key_), 0));
-    return Score(traits, product, bias, DistanceTo(key));
+    return Score(traits, product, Bias(traits, key), DistanceTo(key));
+  }
+  TILESMITH_INLINE float Bias(const Traits& traits, int key) const {
+    if (traits.bias == 0) return 0;
+    return device::LoadElement(static_cast<device::Type>(traits.dtype), bias_,
+                               Most(Least(key, last_key_), 0));
   }
 
   // For a caller that has the bias at hand, or that steps the distance: converting it costs as much

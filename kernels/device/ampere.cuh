@@ -22,6 +22,15 @@ TILESMITH_INLINE void CopyAsync(u32 destination, const void* source, int bytes) 
   }
 }
 
+// Starts to copy a 16-byte word if it is `wanted`, and otherwise to clear it.
+TILESMITH_INLINE void CopyOrClearAsync(u32 destination, const void* source, bool wanted) {
+  asm volatile(
+      "{ .reg .pred p; setp.eq.b32 p, %2, 0;"
+      " cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }" ::"r"(destination),
+      "l"(source), "r"(int{wanted})
+      : "memory");
+}
+
 // Makes a group of the copies that this thread has started since the last one.
 TILESMITH_INLINE void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
@@ -29,6 +38,21 @@ TILESMITH_INLINE void CommitCopies() { asm volatile("cp.async.commit_group;" :::
 template <int kPending>
 TILESMITH_INLINE void AwaitCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Whether this warp is the last of `warps` to arrive at a counter. That one sees what the others
+// wrote before they arrived, and leaves the counter zero.
+TILESMITH_INLINE bool ArrivesLast(u32* counter, u32 warps) {
+  __syncwarp();
+  u32 earlier = 0;
+  if (threadIdx.x % 32 == 0) {
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(counter), "r"(warps - 1)
+                 : "memory");
+  }
+  __syncwarp();
+  return __shfl_sync(~0U, earlier, 0) == warps - 1;
 }
 
 // Loads two or four matrices of 8 rows of 16 bytes. Lane l gives the address of row l % 8 of matrix

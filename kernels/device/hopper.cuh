@@ -125,6 +125,23 @@ TILESMITH_INLINE void ArriveExpecting(u32 barrier, u32 bytes) {
                : "memory");
 }
 
+// Writes to a block of the cluster, and counts the bytes at that block's barrier.
+TILESMITH_INLINE void Send(u32 address, u32 barrier, float4 value) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5},"
+      " [%1];" ::"r"(address),
+      "r"(barrier), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+      : "memory");
+}
+
+TILESMITH_INLINE void Send(u32 address, u32 barrier, float2 value) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];" ::
+          "r"(address),
+      "r"(barrier), "f"(value.x), "f"(value.y)
+      : "memory");
+}
+
 // Returns when the barrier's phase of this parity is over.
 TILESMITH_INLINE void Await(u32 barrier, u32 parity) {
   asm volatile(
@@ -215,6 +232,10 @@ TILESMITH_INLINE void LoadBytes(u32 destination, u32 barrier, const void* source
           "r"(destination),
       "r"(barrier), "l"(source), "r"(bytes)
       : "memory");
+}
+
+TILESMITH_INLINE void PrefetchBytes(const void* source, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes));
 }
 
 TILESMITH_INLINE void StoreBytes(u32 source, void* destination, u32 bytes) {

@@ -13,6 +13,10 @@ TILESMITH_INLINE void WaitForPredecessor() {
 #endif
 }
 
+TILESMITH_INLINE void PrefetchWord(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // The next kernel may start once a thread of every block has called this, or the block has ended.
 TILESMITH_INLINE void AdmitSuccessor() {
 #if __CUDA_ARCH__ >= 900
