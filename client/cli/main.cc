@@ -76,8 +76,9 @@ void AddOperation(CLI::App& parent, const OperationSyntax& operation, ProblemInp
   CLI::App& app = *parent.add_subcommand(operation.name, operation.help);
   app.fallthrough();
   app.callback([&] { command.operation = &operation; });
-  app.add_option("shape", command.shape,
-                 "The sizes. One of a GEMM's may be a range: 1..512, or 1.. with no end")
+  app.add_option(
+         "shape", command.shape,
+         "The sizes. One of a GEMM's, or SEQ_KV, may be a range: 1..512, or 1.. with no end")
       ->type_name(operation.ShapePattern())
       ->required();
   for (const ProblemOption& option : operation.options) {

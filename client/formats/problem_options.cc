@@ -51,7 +51,60 @@ void AddNumericsOptions(std::vector<ProblemOption>& options) {
       {Option("numerics", "allow_tf32", "fp32 inputs may be cut to TF32"),
        Option("numerics", "allow_fast_accumulation", "fp8 sums may use the short accumulator"),
        Option("numerics", "batch_invariant", "A row's result must not depend on the other rows"),
-       Option("numerics", "allow_nondeterminism", "A convolution's order of sums may vary")});
+       Option("numerics", "allow_nondeterminism", "The order of the sums may vary")});
+}
+
+OperationSyntax AttentionSyntax(decltype(OperationSyntax::expand) expand) {
+  const auto shorthand = [](std::string name, std::string help) {
+    return ProblemOption{std::move(name), {}, std::move(help), Kind::kShorthand, ""};
+  };
+  const std::string_view top = "attention";
+  const std::string_view packed = "attention.packed";
+  std::vector<ProblemOption> options = {
+      Option(top, "batch", "Sequences"),
+      Option(top, "heads_q", "Query heads"),
+      Option(top, "heads_kv", "Key and value heads (default: one for each query head)"),
+      Option(top, "seq_q", "Queries in a sequence"),
+      Option(top, "seq_kv", "Keys in a sequence", Kind::kSize),
+      Option(top, "head_dim", "The size of a query or key"),
+      Option(top, "value_dim", "The size of a value (default: that of a key)"),
+      Option(top, "dtype", "The tensors' element type", Kind::kPlain, "bf16"),
+      Option(top, "pass", "What is computed", Kind::kPlain, "forward"),
+      shorthand("mask", "none, causal, or causal within a window or a document"),
+      shorthand("mask_size", "The tokens of that window or document"),
+      Option(top, "causal", "Where the mask's diagonal lies (with --mask: bottom_right)"),
+      Option(top, "window", "A causal query sees only this many keys"),
+      Option(top, "document", "A query sees only its own run of this many tokens"),
+      shorthand("layout", "bhsd (default), or bshd to store each token's heads together"),
+      Option(top, "log_sum_exp", "Also writes each softmax's log-sum-exp"),
+      Option(packed, "query_tokens", "Packed sequences: the queries of them all"),
+      Option(packed, "key_tokens", "Packed sequences: the keys of them all"),
+      Option(packed, "query_offsets", "Packed sequences: their starts and the end, as 0x5x9"),
+      Option(packed, "key_offsets", "Likewise for the keys (default: those of the queries)"),
+      Option(top, "key_lengths", "Each sequence's keys are counted on the device"),
+      Option("attention.paging", "page_size", "The tokens in a page of a paged cache"),
+      Option("attention.paging", "pages", "The pages of that cache (default: just enough)"),
+      Option(top, "block_mask.percent_kept", "A block mask that keeps this share of the blocks"),
+      Option(top, "block_mask.per_batch", "Each sequence has its own block mask"),
+      Option(top, "block_mask.per_head", "Each query head has its own block mask"),
+      Option(top, "block_mask.partial_blocks", "The different masks of partly kept blocks"),
+      Option(top, "alibi", "Scores fall with the distance, by a slope for each head"),
+      Option(top, "softcap", "Scores are capped by a tanh"),
+      Option(top, "bias", "A tensor is added to the scores"),
+  };
+  for (const std::string_view tensor : {"q", "k", "v", "o", "bias"}) {
+    for (const std::string_view axis : {"batch", "head", "token"}) {
+      options.push_back(Option(top, absl::StrCat(tensor, ".", axis, "_stride"),
+                               absl::StrCat("Elements from one ", axis, " of ", tensor,
+                                            " to the next (default: packed)")));
+    }
+  }
+  AddNumericsOptions(options);
+  return {"attention",
+          "softmax(Q K^T) V, as in `attention 4x32x2048x2048x128 --heads-kv 8 --mask causal`",
+          {"batch", "heads_q", "seq_q", "seq_kv", "head_dim"},
+          std::move(options),
+          expand};
 }
 
 OperationSyntax ConvSyntax() {
@@ -138,14 +191,16 @@ std::vector<std::string> WordsOf(const EnumDescriptor& type) {
   std::vector<std::string> words;
   for (int i = IsDataType(type) ? 1 : 0; i < type.value_count(); ++i) {
     const std::string word = Identifier(type.value(i)->name());
-    words.push_back(word.starts_with("no_") ? "none" : word);
+    words.push_back(word.starts_with("no_") || word.starts_with("not_") ? "none" : word);
   }
   return words;
 }
 
 absl::StatusOr<int> ParseEnum(const EnumDescriptor& type, std::string_view text) {
   if (IsDataType(type)) return ParseDataType(absl::StripPrefix(text, "torch."));
-  const std::string word = absl::AsciiStrToUpper(Identifier(text));
+  std::string word = absl::AsciiStrToUpper(Identifier(text));
+  if (word == "FWD") word = "FORWARD";
+  if (word == "BWD") word = "BACKWARD";
   if (word == "NONE" && WordsOf(type).front() == "none") return 0;
   if (const auto* value = type.FindValueByName(word)) return value->number();
   return BadValue(text, "is unknown; use one of ", absl::StrJoin(WordsOf(type), ", "));
@@ -183,6 +238,9 @@ absl::Status SetField(v1::Problem& problem, std::string_view path, std::string_v
       ASSIGN_OR_RETURN(const int64_t value, ParseWhole<int64_t>(item));
       reflection.AddInt64(message, field, value);
     }
+  } else if (field->message_type() != nullptr) {
+    ASSIGN_OR_RETURN(const bool present, ParseSwitch(text));
+    if (present) reflection.MutableMessage(message, field);
   } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
     ASSIGN_OR_RETURN(const bool value, ParseSwitch(text));
     reflection.SetBool(message, field, value);
@@ -224,7 +282,10 @@ absl::Status SetLayout(v1::Problem& problem, const ProblemOption& option, std::s
 }
 
 absl::Status Apply(v1::Problem& problem, const ProblemOption& option, std::string_view text) {
+  if (option.kind == Kind::kShorthand) return absl::OkStatus();
   if (option.kind == Kind::kLayout) return SetLayout(problem, option, text);
+  // A no must not make the message that it is part of, whose presence may mean something.
+  if (option.IsSwitch() && !ParseSwitch(text).value_or(true)) return absl::OkStatus();
   if (option.kind == Kind::kSize && absl::StrContains(text, "..")) {
     return SetRange(problem, option.name, text);
   }
@@ -241,6 +302,7 @@ std::string SpellField(v1::Problem& problem, std::string_view path) {
   if (!reflection.HasField(*message, field)) return "";
   switch (field->cpp_type()) {
     case FieldDescriptor::CPPTYPE_BOOL:
+    case FieldDescriptor::CPPTYPE_MESSAGE:
       return "true";
     case FieldDescriptor::CPPTYPE_ENUM:
       return Identifier(reflection.GetEnum(*message, field)->name());
@@ -252,6 +314,7 @@ std::string SpellField(v1::Problem& problem, std::string_view path) {
 }
 
 std::string Spell(v1::Problem& problem, const ProblemOption& option) {
+  if (option.kind == Kind::kShorthand) return "";
   if (option.kind == Kind::kLayout) {
     std::string letters;
     for (const std::string& path : option.fields) {
@@ -265,13 +328,55 @@ std::string Spell(v1::Problem& problem, const ProblemOption& option) {
   return SpellField(problem, option.fields.front());
 }
 
+// `mask` and `mask_size` stand for a causal mask with its window or document.
+absl::Status ExpandMask(const std::string& text, const std::string& size, v1::Problem& problem) {
+  const std::string mask = Identifier(text);
+  if (mask == "window" || mask == "document") {
+    if (ParseWhole<int64_t>(size).value_or(0) < 1) {
+      return At("mask_size", BadValue(size, "is no size of a ", mask, "; give its tokens, from 1"));
+    }
+    RETURN_IF_ERROR(SetField(problem, "attention." + mask, size));
+  } else if (!text.empty() && mask != "none" && mask != "causal") {
+    return At("mask", BadValue(text, "is unknown; use one of none, causal, window, document"));
+  } else if (!size.empty() && ParseWhole<int64_t>(size).value_or(1) != 0) {
+    return At("mask_size", BadValue(size, "needs the mask window or document; give one, or 0"));
+  }
+  if (!text.empty() && mask != "none" && !problem.attention().causal()) {
+    problem.mutable_attention()->set_causal(v1::Attention::BOTTOM_RIGHT);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ExpandAttention(OptionValues values, v1::Problem& problem) {
+  RETURN_IF_ERROR(ExpandMask(values["mask"], values["mask_size"], problem));
+  const std::string layout = Identifier(values["layout"]);
+  if (values["layout"].empty() || layout == "bhsd") return absl::OkStatus();
+  if (layout != "bshd")
+    return At("layout", BadValue(values["layout"], "is unknown; use bhsd or bshd"));
+  v1::Attention& attention = *problem.mutable_attention();
+  const auto lay = [&](v1::Attention::Layout& strides, int64_t heads, int64_t size) {
+    if (heads == 0) heads = attention.heads_q();
+    if (size == 0) size = attention.head_dim();
+    if (!strides.has_head_stride()) strides.set_head_stride(size);
+    if (!strides.has_token_stride()) strides.set_token_stride((Expr(heads) * size).typical());
+  };
+  lay(*attention.mutable_q(), 0, 0);
+  lay(*attention.mutable_k(), attention.heads_kv(), 0);
+  lay(*attention.mutable_v(), attention.heads_kv(), attention.value_dim());
+  lay(*attention.mutable_o(), 0, attention.value_dim());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 bool ProblemOption::IsSwitch() const {
-  return kind == Kind::kPlain && DescriptorOf(*this).cpp_type() == FieldDescriptor::CPPTYPE_BOOL;
+  if (kind != Kind::kPlain) return false;
+  const FieldDescriptor& field = DescriptorOf(*this);
+  return field.cpp_type() == FieldDescriptor::CPPTYPE_BOOL || field.message_type() != nullptr;
 }
 
 std::vector<std::string> ProblemOption::Choices() const {
+  if (fields.empty()) return {};
   const EnumDescriptor* type = DescriptorOf(*this).enum_type();
   return type == nullptr ? std::vector<std::string>() : WordsOf(*type);
 }
@@ -289,7 +394,7 @@ std::string OperationSyntax::ShapePattern() const {
 
 const std::vector<OperationSyntax>& Operations() {
   static const absl::NoDestructor<std::vector<OperationSyntax>> operations(
-      {ConvSyntax(), GemmSyntax()});
+      {ConvSyntax(), AttentionSyntax(ExpandAttention), GemmSyntax()});
   return *operations;
 }
 
@@ -300,8 +405,7 @@ absl::StatusOr<OptionValues> SplitShape(const OperationSyntax& operation, std::s
   const std::vector<std::string> sizes =
       absl::StrSplit(shape, absl::MaxSplits(absl::ByAnyChar("xX"), most_cuts));
   if (sizes.size() != operation.shape.size()) {
-    return BadValue(shape, "is no shape of a ", operation.name, "; write ",
-                    operation.ShapePattern());
+    return BadValue(shape, "is no ", operation.name, " shape; write ", operation.ShapePattern());
   }
   OptionValues values;
   for (size_t i = 0; i < sizes.size(); ++i) values[operation.shape[i]] = sizes[i];
@@ -321,6 +425,7 @@ absl::StatusOr<v1::Problem> BuildProblem(const OperationSyntax& operation,
       return At(option.name, absl::InvalidArgumentError("it has no value; give one"));
     }
   }
+  if (operation.expand != nullptr) RETURN_IF_ERROR(operation.expand(values, problem));
   return Canonicalize(problem);
 }
 

@@ -20,6 +20,8 @@ struct ProblemOption {
     kSize,
     // A letter for each field: "t" sets it and "n" does not.
     kLayout,
+    // It has no field of its own, and the operation's `expand` reads it.
+    kShorthand,
   };
 
   // Whether it is a yes or a no, which a flag gives by its presence.
@@ -37,6 +39,9 @@ struct ProblemOption {
   std::string default_text;
 };
 
+// Text by option name. Empty text is no value.
+using OptionValues = std::map<std::string, std::string>;
+
 struct OperationSyntax {
   const ProblemOption* Find(std::string_view option_name) const;
   // "MxNxK".
@@ -48,13 +53,12 @@ struct OperationSyntax {
   // and a CSV header that has them all is this operation's.
   std::vector<std::string> shape;
   std::vector<ProblemOption> options;
+  // Applies the shorthands, once the other options have been.
+  absl::Status (*expand)(OptionValues values, v1::Problem& problem) = nullptr;
 };
 
 // A header is matched against these in order, so one whose shape includes another's comes first.
 const std::vector<OperationSyntax>& Operations();
-
-// Text by option name. Empty text is no value.
-using OptionValues = std::map<std::string, std::string>;
 
 // "16x4096x4096" as the values of the operation's shape.
 absl::StatusOr<OptionValues> SplitShape(const OperationSyntax& operation, std::string_view shape);

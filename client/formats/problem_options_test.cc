@@ -52,6 +52,7 @@ TEST(ProblemOptionsTest, EveryFieldOfEveryOperationHasOneOption) {
     CollectLeaves(*v1::Problem::descriptor()->FindFieldByName(operation.name)->message_type(),
                   operation.name, fields);
     CollectLeaves(*v1::Numerics::descriptor(), "numerics", fields);
+    if (operation.name == "attention") fields.insert("attention.bias");
     for (const ProblemOption& option : operation.options) {
       for (const std::string& field : option.fields) EXPECT_EQ(fields.erase(field), 1) << field;
     }

@@ -117,7 +117,7 @@ absl::StatusOr<Header> FindHeader(std::string_view text) {
         if (operation.shape.size() - missing.size() <= most_columns) continue;
         most_columns = operation.shape.size() - missing.size();
         best_guess = AtLine(row->line, Refusal("the header lacks ", absl::StrJoin(missing, " and "),
-                                               "; a ", operation.name, " needs the columns ",
+                                               "; ", operation.name, " needs the columns ",
                                                absl::StrJoin(operation.shape, ", ")));
       }
     }

@@ -12,7 +12,7 @@ double FloorMicroseconds(const v1::Problem& problem, const v1::Target& target) {
   const double flops_per_second =
       target.matrix_flops_per_second() * 2 / ElementBytes(MainDataType(problem));
   return 1e6 *
-         std::max(static_cast<double>(DenseFlops(problem)) / flops_per_second,
+         std::max(static_cast<double>(UsefulFlops(problem)) / flops_per_second,
                   static_cast<double>(LeastBytes(problem)) / target.memory_bytes_per_second());
 }
 

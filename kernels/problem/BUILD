@@ -3,6 +3,9 @@ package(default_visibility = ["//visibility:public"])
 cc_library(
     name = "problem",
     srcs = [
+        "attention_counts.cc",
+        "attention_rules.cc",
+        "attention_view.cc",
         "conv_rules.cc",
         "conv_view.cc",
         "data_type.cc",
@@ -14,6 +17,8 @@ cc_library(
         "targets.cc",
     ],
     hdrs = [
+        "attention_counts.h",
+        "attention_view.h",
         "conv_view.h",
         "data_type.h",
         "expression.h",

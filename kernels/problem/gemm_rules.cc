@@ -1,5 +1,6 @@
 // The checks, canonical form, key and description of a GEMM.
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 
@@ -15,10 +16,10 @@ namespace {
 
 using v1::Gemm;
 
-// Tensor maps take strides below 2^40 bytes.
-constexpr int64_t kMaxStride = int64_t{1} << 37;
-constexpr int64_t kMaxSpanBytes = int64_t{1} << 60;
 constexpr int kMaxGroups = 4096;
+// Past the last, one persistent kernel suits every size.
+constexpr std::array<int64_t, 14> kIntervalEnds = {8,   16,  32,  64,   128,  192,  256,
+                                                   384, 512, 768, 1024, 1536, 2048, 4096};
 
 absl::Status CheckKnown(const Gemm& gemm) {
   RETURN_IF_ERROR(CheckKnownFields("gemm", gemm));
@@ -229,10 +230,8 @@ void Encode(const v1::Problem& problem, bool with_sizes, KeyEncoder& encoder) {
 std::string DescribeGemm(const v1::Problem& problem) {
   const Gemm& gemm = problem.gemm();
   const GemmView view(problem);
-  const v1::SizeRange& range = problem.range();
   const auto size = [&](const Expr& value) {
-    if (value.is_constant()) return absl::StrCat(value.typical());
-    return absl::StrCat(range.min(), "..", range.has_max() ? absl::StrCat(range.max()) : "");
+    return value.is_constant() ? absl::StrCat(value.typical()) : DescribeRange(problem.range());
   };
   std::string text = absl::StrCat(size(view.m), "x", size(view.n), "x", size(view.k), " ",
                                   DataTypeName(gemm.dtype()), " ", view.a.transposed ? "t" : "n",
@@ -281,6 +280,7 @@ const OperationRules kGemmRules = {
         },
     .describe = DescribeGemm,
     .set_ranged_size = SetRangedSize,
+    .interval_ends = kIntervalEnds,
 };
 
 }  // namespace tilesmith

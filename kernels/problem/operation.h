@@ -14,6 +14,10 @@
 
 namespace tilesmith {
 
+// Tensor maps take strides below 2^40 bytes.
+inline constexpr int64_t kMaxStride = int64_t{1} << 37;
+inline constexpr int64_t kMaxSpanBytes = int64_t{1} << 60;
+
 // The explicit encoding that a key hashes: a tag and a base-128 number for each value that is not
 // zero. Tags are never reused or renumbered, since keys are stored.
 class KeyEncoder {
@@ -46,8 +50,15 @@ struct OperationRules {
   std::string (*describe)(const v1::Problem& problem);
   // Sets the size that the range names.
   void (*set_ranged_size)(v1::Problem& problem, int64_t size);
+  // The upper ends of a dispatch table's intervals. They do not depend on the range asked for, so
+  // overlapping ranges share their results.
+  absl::Span<const int64_t> interval_ends = {};
+  // These two are only for an operation with masks.
+  uint64_t (*useful_flops)(const v1::Problem& problem) = nullptr;
+  uint64_t (*least_bytes)(const v1::Problem& problem) = nullptr;
 };
 
+extern const OperationRules kAttentionRules;
 extern const OperationRules kConvRules;
 extern const OperationRules kGemmRules;
 
@@ -68,6 +79,11 @@ absl::Status CheckKnownFields(std::string_view field, const Message& message) {
 inline absl::Status CheckKnownValue(std::string_view field, int value, bool known) {
   if (known) return absl::OkStatus();
   return BadField(field, "this version does not know the value ", value, "; upgrade Tilesmith");
+}
+
+// "1..512", or "1.." with no end.
+inline std::string DescribeRange(const v1::SizeRange& range) {
+  return absl::StrCat(range.min(), "..", range.has_max() ? absl::StrCat(range.max()) : "");
 }
 
 // Refuses a size outside [least, kMaxSize].

@@ -14,13 +14,10 @@
 namespace tilesmith {
 namespace {
 
-// The upper ends of a dispatch table's intervals. They do not depend on the range asked for, so
-// overlapping ranges share their results. Past the last, one persistent kernel suits every size.
-constexpr std::array<int64_t, 14> kIntervalEnds = {8,   16,  32,  64,   128,  192,  256,
-                                                   384, 512, 768, 1024, 1536, 2048, 4096};
 constexpr int64_t kOpenIntervalTimedSize = 8192;
 
 const OperationRules& RulesOf(const v1::Problem& problem) {
+  if (problem.has_attention()) return kAttentionRules;
   if (problem.has_conv()) return kConvRules;
   CHECK(problem.has_gemm());
   return kGemmRules;
@@ -30,7 +27,13 @@ absl::Status CanonicalizeRange(v1::SizeRange& range) {
   RETURN_IF_ERROR(CheckKnownFields("range", range));
   RETURN_IF_ERROR(CheckSize("range.min", range.min(), 1));
   RETURN_IF_ERROR(CheckSize("range.max", LargestSize(range), range.min()));
-  if (range.max() == kMaxSize) range.clear_max();
+  const int64_t end = LargestSize(range);
+  range.clear_max();
+  const int64_t most = LargestSize(range);
+  if (end > most) {
+    return BadField("range.max", end, " is out of range; give at most ", most);
+  }
+  if (end < most) range.set_max(end);
   return absl::OkStatus();
 }
 
@@ -76,7 +79,7 @@ absl::StatusOr<v1::Problem> Canonicalize(const v1::Problem& problem) {
   RETURN_IF_ERROR(CheckKnownFields("problem", problem));
   RETURN_IF_ERROR(CheckKnownFields("numerics", problem.numerics()));
   if (problem.operation_case() == v1::Problem::OPERATION_NOT_SET) {
-    return BadField("problem", "it has no operation; set gemm or conv");
+    return BadField("problem", "it has no operation; set gemm, attention or conv");
   }
   v1::Problem canonical = problem;
   if (canonical.has_range()) RETURN_IF_ERROR(CanonicalizeRange(*canonical.mutable_range()));
@@ -112,8 +115,14 @@ std::vector<std::string> ScalarsOf(const v1::Problem& problem) {
 
 uint64_t DenseFlops(const v1::Problem& problem) { return RulesOf(problem).dense_flops(problem); }
 
+uint64_t UsefulFlops(const v1::Problem& problem) {
+  const OperationRules& rules = RulesOf(problem);
+  return (rules.useful_flops != nullptr ? rules.useful_flops : rules.dense_flops)(problem);
+}
+
 uint64_t LeastBytes(const v1::Problem& problem) {
   if (IsEmpty(problem)) return 0;
+  if (const auto masked = RulesOf(problem).least_bytes) return masked(problem);
   uint64_t bytes = 0;
   for (const Tensor& operand : OperandsOf(problem)) {
     bytes += operand.Elements().typical() * ElementBytes(operand.dtype);
@@ -123,8 +132,8 @@ uint64_t LeastBytes(const v1::Problem& problem) {
 
 bool IsEmpty(const v1::Problem& problem) {
   return DenseFlops(problem) == 0 &&
-         std::ranges::any_of(OperandsOf(problem), [](const Tensor& operand) {
-           return operand.role == Tensor::Role::kOutput && operand.Elements().Is(0);
+         std::ranges::all_of(OperandsOf(problem), [](const Tensor& operand) {
+           return operand.role != Tensor::Role::kOutput || operand.Elements().Is(0);
          });
 }
 
@@ -140,7 +149,7 @@ std::vector<v1::Problem> SplitRange(const v1::Problem& problem) {
   if (!problem.has_range()) return {problem};
   std::vector<v1::Problem> parts;
   v1::Problem rest = problem;
-  for (const int64_t end : kIntervalEnds) {
+  for (const int64_t end : RulesOf(problem).interval_ends) {
     if (end < rest.range().min() || end >= LargestSize(rest.range())) continue;
     v1::Problem part = rest;
     part.mutable_range()->set_max(end);

@@ -15,6 +15,8 @@ namespace tilesmith {
 
 // The largest size along one axis.
 inline constexpr int64_t kMaxSize = (int64_t{1} << 31) - 1024;
+// The most tokens of attention, so that sums of a few lengths fit an int.
+inline constexpr int64_t kMaxLength = (int64_t{1} << 29) - 1;
 
 // Checks `problem` and returns the one spelling of it, in which every default is left out. It never
 // swaps or reshapes operands. INVALID_ARGUMENT names the field and the remedy; unknown fields and
@@ -34,7 +36,7 @@ v1::DataType MainDataType(const v1::Problem& problem);
 // One short line for people: "gemm 16x4096x4096 bf16 nt".
 std::string Describe(const v1::Problem& problem);
 
-// The buffers that a launch takes, in order. Exactly one is the output.
+// The buffers that a launch takes, in order. At least one is an output.
 std::vector<Tensor> OperandsOf(const v1::Problem& problem);
 
 // The names of the floats that a launch takes, in order.
@@ -43,10 +45,13 @@ std::vector<std::string> ScalarsOf(const v1::Problem& problem);
 // Two per multiply-add, at the timed size. Canonicalize refuses a problem whose count overflows.
 uint64_t DenseFlops(const v1::Problem& problem);
 
-// The bytes of all operands at the timed size, without padding.
+// Those of them that masks leave.
+uint64_t UsefulFlops(const v1::Problem& problem);
+
+// The bytes of all operands at the timed size, without padding and what masks hide.
 uint64_t LeastBytes(const v1::Problem& problem);
 
-// Whether the output has no elements, so that a plan with no steps answers the problem.
+// Whether no output has elements, so that a plan with no steps answers the problem.
 bool IsEmpty(const v1::Problem& problem);
 
 // Where a problem lies among its neighbours. Problems of one `kind` differ only in their sizes, and
@@ -67,7 +72,8 @@ int64_t TimedSize(const v1::Problem& problem);
 
 // The upper end of a range, also of an open one.
 inline int64_t LargestSize(const v1::SizeRange& range) {
-  return range.has_max() ? range.max() : kMaxSize;
+  if (range.has_max()) return range.max();
+  return range.size() == "seq_kv" ? kMaxLength : kMaxSize;
 }
 
 // The problem with its range fixed at `size`. One with no range is returned as it is.

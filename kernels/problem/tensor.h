@@ -9,10 +9,11 @@
 
 namespace tilesmith {
 
-// A batch of matrices whose stored rows are contiguous. Strides count elements.
+// A batch of matrices, or of several heads' matrices, whose stored rows are contiguous. Strides
+// count elements.
 struct Tensor {
   // What it holds, and so what the harness fills it with.
-  enum class Role { kInput, kScale, kGroupEnds, kOutput };
+  enum class Role { kInput, kScale, kGroupEnds, kIndices, kOutput };
 
   static Tensor Packed(std::string_view name, Role role, v1::DataType dtype, const Expr& batch,
                        const Expr& rows, const Expr& columns) {
@@ -22,11 +23,20 @@ struct Tensor {
   // From its address to the end of its last element.
   Expr SpanBytes() const {
     if (batch.Is(0) || rows.Is(0) || columns.Is(0)) return 0;
-    return ((batch + -1) * batch_stride + (rows + -1) * row_stride + columns) * ElementBytes(dtype);
+    const Expr last_matrix = (batch + -1) * batch_stride + (heads + -1) * head_stride;
+    return (last_matrix + (rows + -1) * row_stride + columns) * ElementBytes(dtype);
   }
 
-  // Without padding, and counting a shared matrix once.
-  Expr Elements() const { return (batch_stride.Is(0) ? Min(batch, 1) : batch) * rows * columns; }
+  // How many different things lie along an axis.
+  static Expr Distinct(const Expr& count, const Expr& stride) {
+    return stride.Is(0) ? Min(count, 1) : count;
+  }
+
+  // Without padding, and counting what is shared once.
+  Expr Elements() const {
+    return Distinct(batch, batch_stride) * Distinct(heads, head_stride) *
+           Distinct(rows, row_stride) * columns;
+  }
 
   // Whether every stored row starts at a multiple of `bytes`, at every launch size.
   bool RowsAlignTo(int bytes) const {
@@ -46,6 +56,9 @@ struct Tensor {
   int alignment_bytes = 16;
   // The stored rows are the columns of the operation's matrix.
   bool transposed = false;
+  // An axis between the batch and the rows.
+  Expr heads = 1;
+  Expr head_stride = 0;
 };
 
 }  // namespace tilesmith

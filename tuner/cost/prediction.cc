@@ -15,8 +15,8 @@ namespace tilesmith {
 
 v1::Answer CountWork(const v1::Problem& problem) {
   v1::Answer answer;
-  const uint64_t flops = DenseFlops(problem);
-  answer.mutable_flops()->set_dense(flops);
+  const uint64_t flops = UsefulFlops(problem);
+  answer.mutable_flops()->set_dense(DenseFlops(problem));
   answer.mutable_flops()->set_useful(flops);
   answer.mutable_flops()->set_executed(flops);
   answer.set_bytes(LeastBytes(problem));

@@ -37,7 +37,7 @@ double Quantile(const v1::Measurement& measurement, double share) {
 double RestShare(const v1::Problem& problem, const v1::Target& target) {
   if (target.backend() == v1::CPU) return 0;
   const double products_us =
-      1e6 * static_cast<double>(DenseFlops(problem)) / target.matrix_flops_per_second();
+      1e6 * static_cast<double>(UsefulFlops(problem)) / target.matrix_flops_per_second();
   return std::min(1.0, products_us / (FloorMicroseconds(problem, target) + 2));
 }
 

@@ -36,8 +36,9 @@ Footprint FootprintOf(const v1::Problem& problem, const v1::Target& target) {
 std::vector<int64_t> VerifiedSizes(const v1::Problem& problem) {
   if (!problem.has_range()) return {};
   const int64_t low = problem.range().min();
-  const int64_t high = problem.range().has_max() ? problem.range().max()
-                                                 : std::min(kMaxSize, 2 * TimedSize(problem) + 3);
+  const int64_t high = problem.range().has_max()
+                           ? problem.range().max()
+                           : std::min(LargestSize(problem.range()), 2 * TimedSize(problem) + 3);
   std::vector<int64_t> sizes = {low, high};
   for (const int thirds : {1, 2}) {
     sizes.push_back(std::min(high, (low + (high - low) * thirds / 3) | 1));
