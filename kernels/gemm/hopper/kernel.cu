@@ -147,9 +147,7 @@ class Consumer {
   }
 
   TILESMITH_INLINE void MultiplyAndPromote(auto& sums, const Work& work) {
-    const BlockScales scales(output_, schedule_, work, warp_);
-    BlockScales::Factors next;
-    if constexpr (kShape.block_scales) next = scales.Load(work.first_step * kShape.slabs, 0);
+    BlockScales scales(output_, schedule_, work, warp_);
     sums = {};
 #pragma unroll 1
     for (int step = work.first_step; step < work.first_step + work.steps; ++step) {
@@ -160,10 +158,8 @@ class Consumer {
         BeginProducts();
         MultiplySlab(slab_sums, cursor_.Data(), part / kRepeats, part % kRepeats, warp_, false);
         CommitProducts();
-        // Factors are loaded a product ahead, while the tensor cores are busy.
-        const BlockScales::Factors factors = next;
         if constexpr (kShape.block_scales) {
-          next = scales.Load(step * kShape.slabs + (part + 1) / kRepeats, (part + 1) % kRepeats);
+          scales.Visit(step * kShape.slabs + part / kRepeats, part % kRepeats);
         }
         AwaitProducts<0>();
         PinAll(slab_sums, kColumnGroups);
@@ -172,7 +168,7 @@ class Consumer {
         for (int i = 0; i < 4 * kColumnGroups; ++i) {
           const Sum sum = slab_sums[i / 4].sums[i % 4];
           sums.At(part % kRepeats, i / 4).sums[i % 4] +=
-              kShape.block_scales ? factors.Of(i / 4, i % 4) * sum : sum;
+              kShape.block_scales ? scales.Of(i / 4, i % 4) * sum : sum;
         }
       }
       cursor_.Advance(schedule_.stages);

@@ -69,50 +69,74 @@ struct WideSlab {
   u32 pairs[4][4];
 };
 
-// The factors of a tile of an fp8 product: A's for each row, and B's for each 128 columns.
+// The factors of a tile of an fp8 product: A's for each row, and B's for each 128 columns. Lanes
+// that need the same ones each load those of another slab, a whole window of slabs ahead.
 class BlockScales {
  public:
-  static constexpr int kCount = kShape.swap ? 2 * kColumnGroups : 2;
-
-  // One thread's, for one slab and repeat.
-  struct Factors {
-    TILESMITH_INLINE float Of(int group, int i) const {
-      return b * a[kShape.swap ? 2 * group + i % 2 : i / 2];
-    }
-
-    float a[kCount];
-    float b;
-  };
-
   TILESMITH_INLINE BlockScales(const Output& output, const Schedule& schedule, const Work& work,
                                const Warp& warp)
-      : output_(output), pitch_(schedule.scales_per_row) {
+      : output_(output),
+        pitch_(schedule.scales_per_row),
+        first_slab_(work.first_step * kShape.slabs),
+        lane_(warp.lane) {
     const int p = work.p + warp.Row(0);
     first_a_ = kShape.swap ? work.q + warp.lane % 4 * 2 : p + warp.lane / 4;
     // A warp's 16 rows, or else the tile's columns, lie inside one block of B.
     first_b_ = kShape.swap ? p : work.q;
+    if constexpr (kShape.block_scales) LoadWindow(first_slab_);
   }
 
-  TILESMITH_INLINE Factors Load(u32 slab, int repeat) const {
-    const u32 last_a = (kShape.swap ? output_.q_size : output_.p_size) - 1;
-    const u32 last_b = (kShape.swap ? output_.p_size : output_.q_size) - 1;
-    const u64 column = min(slab, pitch_ - 1);
-    Factors factors;
-    factors.b =
-        output_
-            .b_scale[u64{min(first_b_ + (kShape.swap ? 64 * repeat : 0), last_b) / 128} * pitch_ +
-                     column];
+  // Slabs are visited in order, each for all repeats.
+  TILESMITH_INLINE void Visit(u32 slab, int repeat) {
+    const u32 place = (slab - first_slab_) % kWindow;
+    if (repeat == 0 && place == 0) {
+#pragma unroll
+      for (int i = 0; i < kRepeats * kCount; ++i) {
+        window_[i] = kShape.swap ? a_[i % kCount] * b_[i / kCount] : a_[i] * b_[0];
+      }
+      LoadWindow(slab + kWindow);
+    }
+    const u32 holder = kShape.swap ? 4 * place + lane_ % 4 : lane_ / 4 * 4 + place;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      const u32 line = first_a_ + (kShape.swap ? i / 2 * 8 + i % 2 : 64 * repeat + 8 * i);
-      factors.a[i] = output_.a_scale[u64{min(line, last_a)} * pitch_ + column];
+      factors_[i] = __shfl_sync(~0U, window_[repeat * kCount + i], holder);
+      Pin(factors_[i]);
     }
-    return factors;
+  }
+
+  TILESMITH_INLINE float Of(int group, int i) const {
+    return factors_[kShape.swap ? 2 * group + i % 2 : i / 2];
   }
 
  private:
+  static constexpr int kCount = kShape.swap ? 2 * kColumnGroups : 2;
+  static constexpr u32 kWindow = kShape.swap ? 8 : 4;
+  static constexpr int kLinesOfA = kShape.swap ? kCount : kRepeats * kCount;
+  static constexpr int kLinesOfB = kShape.swap ? kRepeats : 1;
+
+  TILESMITH_INLINE void LoadWindow(u32 slab) {
+    const u32 last_a = (kShape.swap ? output_.q_size : output_.p_size) - 1;
+    const u32 last_b = (kShape.swap ? output_.p_size : output_.q_size) - 1;
+    const u64 column = min(slab + (kShape.swap ? lane_ / 4 : lane_ % 4), pitch_ - 1);
+#pragma unroll
+    for (int i = 0; i < kLinesOfB; ++i) {
+      b_[i] = output_.b_scale[u64{min(first_b_ + 64 * i, last_b) / 128} * pitch_ + column];
+    }
+#pragma unroll
+    for (int i = 0; i < kLinesOfA; ++i) {
+      const u32 line = first_a_ + (kShape.swap ? i / 2 * 8 + i % 2 : i / 2 * 64 + i % 2 * 8);
+      a_[i] = output_.a_scale[u64{min(line, last_a)} * pitch_ + column];
+    }
+  }
+
   const Output& output_;
   const u32 pitch_;
+  const u32 first_slab_;
+  const u32 lane_;
   u32 first_a_;
   u32 first_b_;
+  float a_[kLinesOfA];
+  float b_[kLinesOfB];
+  float window_[kRepeats * kCount];
+  float factors_[kCount];
 };
