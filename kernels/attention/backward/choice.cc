@@ -1,0 +1,147 @@
+#include "kernels/attention/backward/choice.h"
+
+#include <algorithm>
+
+namespace tilesmith::attention::backward {
+namespace {
+
+bool Fits(const Task& task, const Shape& shape) {
+  // Soft-capping keeps P apart from its product with the derivative, as starting early does.
+  Shape held = shape;
+  if (task.traits.softcap != 0 && (shape.pass == kFused || shape.pass == kKeys)) held.early = 1;
+  return held.IsValid() && shape.SharedBytes() <= task.target.shared_memory_bytes() &&
+         (task.traits.block_mask == 0 || kBlockSide % shape.columns == 0);
+}
+
+// The queries' pass takes all the buffers that there is room for.
+std::optional<Shape> QueriesShape(const Task& task, Shape shape, int columns) {
+  shape.pass = kQueries;
+  shape.columns = columns;
+  shape.shares = 1;
+  shape.early = 0;
+  for (const auto& [stages, kept] : {std::pair{4, 2}, {3, 2}, {3, 1}, {2, 1}}) {
+    shape.stages = stages;
+    shape.kept = kept;
+    if (Fits(task, shape)) return shape;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Task::Task(const v1::Problem& problem, const v1::Target& target)
+    : problem(problem), target(target), view(problem), traits(TraitsOf(view)), extent(view) {}
+
+bool Task::HasPairs() const {
+  return extent.seq_q > 0 && !extent.seq_kv.Is(0) && !view.q.tokens.Is(0) && !view.k.tokens.Is(0);
+}
+
+int64_t Task::TilesPerLine(bool of_keys, int side) const {
+  const int64_t tokens = (of_keys ? view.k : view.q).tokens.typical();
+  if (traits.lengths == kPacked) return tokens / side + extent.sequences;
+  return CeilDiv(of_keys ? extent.seq_kv.typical() : extent.seq_q, side);
+}
+
+int64_t Task::Lines(bool of_keys) const {
+  return (traits.lengths == kPacked ? 1 : extent.sequences) *
+         (of_keys ? view.heads_kv : view.heads_q);
+}
+
+std::vector<Shape> ShapesOf(const Task& task, const Choice& choice) {
+  const Shape keys = {.pass = choice.pass,
+                      .x_size = task.view.head_dim,
+                      .y_size = task.view.value_dim,
+                      .columns = choice.columns,
+                      .stages = choice.stages,
+                      .kept = choice.kept,
+                      .shares = choice.shares,
+                      .early = choice.early,
+                      .ping_pong = choice.pass == kDivided ? 0 : choice.ping_pong};
+  if (choice.pass == kQueries || !Fits(task, keys)) return {};
+  if (choice.pass == kFused) {
+    if (choice.query_columns != 0) return {};
+    if (choice.unordered != 0 && !task.problem.numerics().allow_nondeterminism()) return {};
+    return {keys};
+  }
+  std::optional<Shape> queries = QueriesShape(task, keys, choice.query_columns);
+  if (!queries || choice.shares != 1 || choice.unordered != 0) return {};
+  queries->ping_pong = choice.ping_pong;
+  return {keys, *queries};
+}
+
+std::vector<Choice> KernelChoices(const Task& task) {
+  std::vector<Choice> choices;
+  const auto legal = [&](const Choice& choice) { return !ShapesOf(task, choice).empty(); };
+  // Offers the choice with the most stages that fit, and with each way of ordering its products.
+  const auto offer = [&](Choice choice) {
+    choice.stages = kMostStages;
+    while (choice.stages >= 2 && !legal(choice)) --choice.stages;
+    for (choice.early = 0; choice.early < 2; ++choice.early) {
+      for (choice.ping_pong = 0; choice.ping_pong < 2; ++choice.ping_pong) {
+        if (legal(choice)) choices.push_back(choice);
+      }
+    }
+  };
+  for (const int columns : {64, 128}) {
+    offer({.columns = columns, .shares = 2});
+    offer({.columns = columns, .kept = 2});
+    offer({.columns = columns});
+  }
+  const Shape sizes = {.x_size = task.view.head_dim, .y_size = task.view.value_dim};
+  int widths = 0;
+  for (const int query_columns : {128, 96, 64, 48, 32}) {
+    if (!QueriesShape(task, sizes, query_columns) || ++widths > 2) continue;
+    const size_t before = choices.size();
+    for (const int columns : {128, 96, 64, 48, 32}) {
+      if (choices.size() > before) break;
+      offer({.pass = kKeys, .columns = columns, .query_columns = query_columns});
+    }
+    if (sizes.TokenBytes() <= 512) continue;
+    for (const int columns : {96, 64, 48}) {
+      offer({.pass = kDivided, .columns = columns, .query_columns = query_columns});
+    }
+  }
+  return choices;
+}
+
+int64_t BandOf(const Task& task, const Choice& choice, const Shape& shape) {
+  if (shape.KeepsKeys()) return choice.band;
+  // The heads whose keys and values fill a third of the cache.
+  const int64_t line_bytes = task.view.k.tokens.typical() * shape.TokenBytes();
+  return task.view.group() * std::max<int64_t>(task.target.cache_bytes() / 3 / line_bytes, 1);
+}
+
+Steps::Steps(const Task& task, const Shape& shape, int samples) {
+  const AttentionView& view = task.view;
+  const bool keys = shape.KeepsKeys();
+  const int64_t heads = keys ? view.group() : 1;
+  const auto add = [&](const Sequence& sequence, int64_t copies) {
+    const int64_t count = CeilDiv(keys ? sequence.keys : sequence.queries, shape.Rows());
+    const int64_t taken = std::min<int64_t>(count, samples);
+    int64_t tiles = 0;
+    for (int64_t i = 0; i < taken; ++i) {
+      const int64_t block = (2 * i + 1) * count / (2 * taken);
+      const Span span(task.traits, sequence, keys, static_cast<int>(block) * shape.Rows(),
+                      shape.Rows(), shape.columns);
+      tiles += span.end - span.first;
+      longest = std::max(longest, (span.end - span.first) * heads);
+    }
+    if (taken < count) tiles = (Expr(tiles) * count).typical() / taken;
+    blocks += copies * count * view.heads_q / heads;
+    total = (Expr(tiles) * copies * view.heads_q + total).typical();
+  };
+  Sequence sequence = TypicalSequence(view);
+  // The last document may be shorter.
+  const int64_t rest = task.traits.lengths == kDocuments ? view.seq_q % task.extent.seq_q : 0;
+  add(sequence, task.extent.sequences - (rest > 0 ? view.batch : 0));
+  sequence.queries = sequence.keys = static_cast<int>(rest);
+  add(sequence, view.batch);
+  if (task.traits.block_mask == 0) return;
+  // A mask that comes with a causal one is taken to lie within it.
+  const int64_t tiles = CeilDiv(keys ? view.seq_q : view.seq_kv.typical(), shape.columns);
+  const int percent = view.attention.block_mask().percent_kept();
+  total = std::min(total, CeilDiv(Expr(blocks) * heads * tiles * percent, 100).typical());
+  longest = std::min(longest, CeilDiv(2 * total, blocks));
+}
+
+}  // namespace tilesmith::attention::backward
