@@ -1,0 +1,10 @@
+// Forward attention on Hopper's tensor copies and warpgroup products.
+#pragma once
+
+#include "kernels/family/family.h"
+
+namespace tilesmith {
+
+const Family& HopperAttentionFamily();
+
+}  // namespace tilesmith
