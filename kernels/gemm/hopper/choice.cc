@@ -64,7 +64,7 @@ std::optional<Shape> ShapeOf(const Product& product, const Choice& choice) {
       .widen_p = choice.in_place != 0 && product.may_widen && choice.swap != 0};
   if (choice.in_place != shape.shift_k + shape.shift_q + shape.widen_p) return std::nullopt;
   if (shape.ByClasses() && choice.split_k > 1) return std::nullopt;
-  // The compiler serialises integer products that alternate between two sets of sums.
+  // Two sets of integer sums spill once they are wide enough to be worth having.
   if (gemm.dtype() == v1::INT8 && shape.Repeats() > 1) return std::nullopt;
   // Integer products lack the odd multiples of 8 above 24.
   if (gemm.dtype() == v1::INT8 && shape.tile_q > 24 && shape.tile_q % 16 != 0) return std::nullopt;
