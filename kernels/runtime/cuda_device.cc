@@ -103,6 +103,7 @@ class CudaDevice final : public Device {
   }
 
   absl::Status Copy(void* destination, const void* source, int64_t bytes) override {
+    if (bytes == 0) return absl::OkStatus();
     const ContextScope scope(driver_, context_);
     RETURN_IF_ERROR(driver_.Check(driver_.cuMemcpy(reinterpret_cast<CUdeviceptr>(destination),
                                                    reinterpret_cast<CUdeviceptr>(source), bytes),

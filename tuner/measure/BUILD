@@ -14,22 +14,32 @@ cc_library(
     deps = ["//kernels/problem"],
 )
 
+# Each comes after those that it includes.
+HARNESS_HEADERS = [
+    "harness_loop.h",
+    "attention_scene.h",
+    "attention_kernels.h",
+]
+
 cc_embed(
     name = "harness_source",
-    srcs = ["harness_kernels.cc"],
+    srcs = HARNESS_HEADERS + ["harness_kernels.cc"],
     function = "HarnessSource",
 )
 
 cpu_kernel(
     name = "harness_cpu",
     src = "harness_kernels.cc",
-    hdrs = ["//kernels/device:elements.h"],
+    hdrs = HARNESS_HEADERS + ["//kernels/device:elements.h"],
     function = "HarnessCpuKernels",
 )
 
 cc_library(
     name = "examiner",
     srcs = [
+        "attention_inputs.cc",
+        "attention_reference.cc",
+        "attention_scene.h",
         "conv_reference.cc",
         "examiner.cc",
         "gemm_reference.cc",
@@ -38,6 +48,7 @@ cc_library(
         "workload.cc",
     ],
     hdrs = [
+        "attention_inputs.h",
         "examiner.h",
         "harness.h",
         "reference.h",
@@ -47,6 +58,7 @@ cc_library(
         ":footprint",
         ":harness_cpu",
         ":harness_source",
+        "//kernels/device:elements",
         "//kernels/family",
         "//kernels/runtime",
         "//kernels/runtime:compiler",

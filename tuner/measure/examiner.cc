@@ -98,8 +98,13 @@ Examiner::Examiner(Harness& harness, v1::Problem problem, std::unique_ptr<Worklo
 absl::StatusOr<std::unique_ptr<Examiner>> Examiner::Create(Harness& harness,
                                                            const v1::Problem& problem) {
   ASSIGN_OR_RETURN(std::unique_ptr<Workload> workload,
-                   Workload::Create(harness, problem, TimedSize(problem), /*rotated=*/true));
-  return std::unique_ptr<Examiner>(new Examiner(harness, problem, std::move(workload)));
+                   Workload::Create(harness, problem, TimedSize(problem), Workload::Use::kTiming));
+  std::unique_ptr<Examiner> examiner(new Examiner(harness, problem, std::move(workload)));
+  if (HasHarshInputs(problem)) {
+    ASSIGN_OR_RETURN(examiner->harsh_, Workload::Create(harness, problem, TimedSize(problem),
+                                                        Workload::Use::kChecking));
+  }
+  return examiner;
 }
 
 absl::StatusOr<std::vector<LibrarySettings>> Examiner::Suggest(const v1::Plan& plan) {
@@ -146,6 +151,15 @@ absl::Status Examiner::Verify(Entrant& entrant, Workload& workload, int launches
   return absl::OkStatus();
 }
 
+absl::Status Examiner::VerifyHarshly(Entrant& entrant) {
+  if (harsh_ == nullptr || entrant.failed()) return absl::OkStatus();
+  const double once_us = entrant.once_us;
+  RETURN_IF_ERROR(Verify(entrant, *harsh_));
+  entrant.once_us = once_us;
+  if (entrant.failed()) entrant.measurement.mutable_failure()->insert(0, "on harsh inputs, ");
+  return absl::OkStatus();
+}
+
 absl::Status Examiner::Record(Entrant& entrant, double least_us) {
   if (entrant.failed()) return absl::OkStatus();
   // All but very slow candidates get the same count, and so the same share of the graph's own time.
@@ -176,6 +190,7 @@ absl::Status Examiner::Record(Entrant& entrant, double least_us) {
 absl::StatusOr<v1::Measurement> Examiner::Screen(const v1::Executable& executable, double best_us) {
   ASSIGN_OR_RETURN(Entrant entrant, Load(executable));
   RETURN_IF_ERROR(Verify(entrant, *workload_));
+  RETURN_IF_ERROR(VerifyHarshly(entrant));
   // A first launch is slowed by cold instruction caches, and has nothing to overlap with.
   const bool far_behind = best_us > 0 && entrant.once_us > 1.3 * best_us + 40;
   if (far_behind || entrant.once_us > kLongLaunchMicroseconds) return entrant.Finish();
@@ -229,7 +244,7 @@ absl::StatusOr<std::vector<v1::Measurement>> Examiner::Final(
   }
   for (const int64_t size : VerifiedSizes(problem_)) {
     ASSIGN_OR_RETURN(const std::unique_ptr<Workload> workload,
-                     Workload::Create(harness_, problem_, size, /*rotated=*/false));
+                     Workload::Create(harness_, problem_, size, Workload::Use::kChecking));
     for (Entrant& entrant : entrants) RETURN_IF_ERROR(Verify(entrant, *workload));
   }
   for (Entrant& entrant : entrants) RETURN_IF_ERROR(Verify(entrant, *workload_));
@@ -241,6 +256,7 @@ absl::StatusOr<std::vector<v1::Measurement>> Examiner::Final(
     if (!entrant.measurement.samples_us().empty()) {
       RETURN_IF_ERROR(Verify(entrant, *workload_, /*launches=*/2));
     }
+    RETURN_IF_ERROR(VerifyHarshly(entrant));
     measurements.push_back(entrant.Finish());
     if (!entrant.failed()) measurements.back().mutable_conditions()->set_finalist(true);
   }

@@ -41,12 +41,15 @@ class Examiner {
                        Stream stream) const;
   // These do nothing to an entrant that has failed.
   absl::Status Verify(Entrant& entrant, Workload& workload, int launches = 1);
+  absl::Status VerifyHarshly(Entrant& entrant);
   absl::Status Record(Entrant& entrant, double least_us);
   absl::Status TimeInRounds(std::vector<Entrant>& entrants);
 
   Harness& harness_;
   const v1::Problem problem_;
   std::unique_ptr<Workload> workload_;
+  // Null unless the problem HasHarshInputs.
+  std::unique_ptr<Workload> harsh_;
   GuardedWorkspace workspace_;
   const double rest_share_;
 };

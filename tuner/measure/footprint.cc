@@ -64,7 +64,8 @@ absl::Status CheckFits(const v1::Problem& problem, const v1::Target& target) {
     }
     return span;
   };
-  bytes += count(problem.has_range() ? TimedSize(problem) : 0, /*rotated=*/true);
+  bytes += count(TimedSize(problem), /*rotated=*/true);
+  if (HasHarshInputs(problem)) bytes += count(TimedSize(problem), /*rotated=*/false);
   // The other sizes are verified one at a time.
   const std::vector<int64_t> sizes = VerifiedSizes(problem);
   if (!sizes.empty()) bytes += count(sizes.back(), /*rotated=*/false);

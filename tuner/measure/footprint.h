@@ -31,6 +31,9 @@ Footprint FootprintOf(const v1::Problem& problem, const v1::Target& target);
 // ones between. An open range is verified up to a few times its timed size.
 std::vector<int64_t> VerifiedSizes(const v1::Problem& problem);
 
+// Whether the timed inputs are too gentle to verify a kernel by themselves.
+inline bool HasHarshInputs(const v1::Problem& problem) { return problem.has_attention(); }
+
 // RESOURCE_EXHAUSTED, with the figures, if the canonical problem's operands, reference, guards and
 // rotation do not fit in the target's memory. Pure and quick.
 absl::Status CheckFits(const v1::Problem& problem, const v1::Target& target);

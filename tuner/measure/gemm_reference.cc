@@ -113,7 +113,9 @@ class Reference {
   }
 
   absl::Status AddProduct(const Tensor& a, const Tensor& b, int64_t k, std::byte* totals) {
-    const std::vector<int32_t>& ends = inputs_.group_ends;
+    const auto found = inputs_.indices.find("group_ends");
+    absl::Span<const int32_t> ends;
+    if (found != inputs_.indices.end()) ends = found->second;
     ASSIGN_OR_RETURN(const DeviceMemory a_offsets,
                      Offsets([&](const Position& at) { return OffsetIn(a, at.batch, at.row, 0); }));
     ASSIGN_OR_RETURN(const DeviceMemory b_offsets, Offsets([&](const Position& at) {

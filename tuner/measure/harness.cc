@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_replace.h"
 #include "tuner/measure/harness_cpu.h"
 #include "tuner/measure/harness_source.h"
 
@@ -9,7 +10,13 @@ namespace tilesmith {
 
 Program HarnessProgram(v1::Backend backend) {
   if (backend == v1::CPU) return {.source = "", .prebuilt = HarnessCpuKernels()[0].second};
-  return {.source = std::string(HarnessSource()[0].second)};
+  // The files are listed so that each comes after those that it includes.
+  Program program;
+  for (const auto& [path, text] : HarnessSource()) {
+    program.source +=
+        absl::StrReplaceAll(text, {{"#include \"tuner/", "// "}, {"#pragma once", ""}});
+  }
+  return program;
 }
 
 absl::Status Harness::Run(const std::string& kernel, int64_t count,
@@ -56,8 +63,13 @@ absl::Status Harness::Run(const std::string& kernel, int64_t count,
 
 absl::Status Harness::RunOver(const std::string& kernel, const Tensor& tensor, void* data,
                               absl::Span<const Argument> arguments) {
-  std::vector<Argument> all = {data, tensor.rows.typical(), tensor.columns.typical(),
-                               tensor.row_stride.typical(), tensor.batch_stride.typical()};
+  std::vector<Argument> all = {data,
+                               Tensor::Distinct(tensor.heads, tensor.head_stride).typical(),
+                               Tensor::Distinct(tensor.rows, tensor.row_stride).typical(),
+                               tensor.columns.typical(),
+                               tensor.row_stride.typical(),
+                               tensor.head_stride.typical(),
+                               tensor.batch_stride.typical()};
   all.insert(all.end(), arguments.begin(), arguments.end());
   return Run(kernel, tensor.Elements().typical(), all);
 }
@@ -70,13 +82,6 @@ absl::StatusOr<std::vector<double>> Harness::Gather(v1::DataType type, void* dat
   }
   RETURN_IF_ERROR(Run("Gather", count, {data, offsets, gathered_.get(), int32_t{type}}));
   return Download<double>(gathered_.get(), count);
-}
-
-absl::StatusOr<DeviceMemory> Harness::Upload(const std::vector<int64_t>& values) {
-  const auto bytes = static_cast<int64_t>(values.size() * sizeof(int64_t));
-  ASSIGN_OR_RETURN(DeviceMemory memory, device_.Allocate(bytes));
-  RETURN_IF_ERROR(device_.Copy(memory.get(), values.data(), bytes));
-  return memory;
 }
 
 }  // namespace tilesmith

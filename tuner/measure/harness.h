@@ -41,7 +41,13 @@ class Harness {
   absl::StatusOr<std::vector<double>> Gather(v1::DataType type, void* data, void* offsets,
                                              int64_t count);
 
-  absl::StatusOr<DeviceMemory> Upload(const std::vector<int64_t>& values);
+  template <typename Value>
+  absl::StatusOr<DeviceMemory> Upload(const std::vector<Value>& values) {
+    const auto bytes = static_cast<int64_t>(values.size() * sizeof(Value));
+    ASSIGN_OR_RETURN(DeviceMemory memory, device_.Allocate(bytes));
+    RETURN_IF_ERROR(device_.Copy(memory.get(), values.data(), bytes));
+    return memory;
+  }
 
   template <typename Value>
   absl::StatusOr<std::vector<Value>> Download(const void* data, int64_t count) {

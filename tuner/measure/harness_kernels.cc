@@ -1,70 +1,8 @@
-// The kernels that make inputs and check outputs. One source serves NVRTC and the CPU.
-#include "kernels/device/elements.h"
+// The kernels that make inputs and check outputs.
+#include "tuner/measure/attention_kernels.h"
+#include "tuner/measure/harness_loop.h"
 
 namespace tilesmith::device {
-
-// The share of a loop that falls to one thread.
-struct Share {
-  i64 begin;
-  i64 end;
-  i64 step;
-};
-
-#ifdef __CUDACC__
-#define TILESMITH_KERNEL(name)                                                   \
-  extern "C" __global__ void name(name##Arguments arguments) {                   \
-    Run(arguments, {i64{blockIdx.x} * blockDim.x + threadIdx.x, arguments.count, \
-                    i64{gridDim.x} * blockDim.x});                               \
-  }
-
-void Add(double* total, double value) { atomicAdd(total, value); }
-
-// All threads of a warp call this together.
-void Add(u64* total, u64 value) {
-  for (int distance = 1; distance < 32; distance *= 2)
-    value += __shfl_xor_sync(~0U, value, distance);
-  if (threadIdx.x % 32 == 0 && value != 0) atomicAdd(total, value);
-}
-#else
-#define TILESMITH_KERNEL(name)                                                            \
-  extern "C" void name(const name##Arguments* arguments, i64 block, i64 blocks) {         \
-    Run(*arguments,                                                                       \
-        {arguments->count * block / blocks, arguments->count * (block + 1) / blocks, 1}); \
-  }
-
-template <typename Value>
-void Add(Value* total, Value value) {
-  Value old = 0;
-  Value sum = value;
-  while (!__atomic_compare_exchange(total, &old, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
-    sum = old + value;
-  }
-}
-#endif
-
-u64 Mix(u64 bits) {
-  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
-  bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
-  return bits ^ bits >> 31;
-}
-
-// A Tensor. Its elements are counted row by row.
-struct Matrices {
-  void* data;
-  i64 rows;
-  i64 columns;
-  i64 row_stride;
-  i64 batch_stride;
-};
-
-i64 OffsetOf(const Matrices& tensor, i64 index) {
-  if (tensor.row_stride == tensor.columns && tensor.batch_stride == tensor.rows * tensor.columns) {
-    return index;
-  }
-  const i64 row = index / tensor.columns;
-  return row / tensor.rows * tensor.batch_stride + row % tensor.rows * tensor.row_stride +
-         index % tensor.columns;
-}
 
 // Writes values spread evenly over `middle` plus or minus `radius`, or any int8, or fp8 below 2.
 struct FillArguments {
@@ -144,9 +82,7 @@ void Run(const DotArguments& dot, Share share) {
     }
     double sum = 0;
     double squares = 0;
-#ifdef __CUDACC__
-#pragma unroll 1
-#endif
+    TILESMITH_ROLLED
     for (i64 k = run * kDotRun; k < Least(dot.terms, (run + 1) * kDotRun); ++k) {
       double term = scale;
       for (const DotSide& side : dot.sides) {
@@ -196,9 +132,7 @@ struct CorrelateArguments {
 double CorrelationTerm(const CorrelateArguments& conv, const CorrelationStart& start, i64 term) {
   i64 windowed = start.windowed_offset;
   i64 whole = start.whole_offset;
-#ifdef __CUDACC__
-#pragma unroll 1
-#endif
+  TILESMITH_ROLLED
   for (int i = 3; i >= 0; --i) {
     const CorrelationAxis& axis = conv.axes[i];
     const i64 t = term % axis.terms;
@@ -219,9 +153,7 @@ void Run(const CorrelateArguments& conv, Share share) {
     const i64 output = index / runs;
     double sum = 0;
     double squares = 0;
-#ifdef __CUDACC__
-#pragma unroll 1
-#endif
+    TILESMITH_ROLLED
     for (i64 k = index % runs; k < conv.terms; k += runs) {
       const double term = CorrelationTerm(conv, conv.starts[output], k);
       sum += term;
@@ -232,23 +164,26 @@ void Run(const CorrelateArguments& conv, Share share) {
   }
 }
 
-// Counts the output's elements that are not finite or still hold the poison, and poisons them all.
+// Counts the output's elements that are NaN, infinite or still the poison, and poisons them all.
+// The count goes to totals[0], and the complement of the first one's offset to totals[1].
 struct PoisonArguments {
   i64 count;
   Matrices tensor;
-  u64* total;
+  u64* totals;
   Type type;
   u32 poison;
+  // Less than any right value, unless that may be minus infinity.
+  float least;
 };
 
 void Run(const PoisonArguments& scan, Share share) {
   u64 bad = 0;
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const i64 offset = OffsetOf(scan.tensor, index);
-    if (scan.type == kInt32) {
-      bad += static_cast<u32*>(scan.tensor.data)[offset] == scan.poison ? 1 : 0;
-    } else {
-      bad += fabsf(LoadElement(scan.type, scan.tensor.data, offset)) < 3e38F ? 0 : 1;
+    const float value = LoadElement(scan.type, scan.tensor.data, offset);
+    if (scan.type == kInt32 ? static_cast<u32*>(scan.tensor.data)[offset] == scan.poison
+                            : !(value >= scan.least && value < 3e38F)) {
+      if (bad++ == 0) Raise(scan.totals + 1, ~static_cast<u64>(offset));
     }
     if (BytesOf(scan.type) == 4) {
       static_cast<u32*>(scan.tensor.data)[offset] = scan.poison;
@@ -256,7 +191,7 @@ void Run(const PoisonArguments& scan, Share share) {
       static_cast<u16*>(scan.tensor.data)[offset] = scan.poison;
     }
   }
-  Add(scan.total, bad);
+  Add(scan.totals, bad);
 }
 
 // Adds a hash of every word that differs from `blank`, and of its position.
@@ -281,5 +216,9 @@ TILESMITH_KERNEL(Dot)
 TILESMITH_KERNEL(Correlate)
 TILESMITH_KERNEL(Poison)
 TILESMITH_KERNEL(Checksum)
+TILESMITH_KERNEL(Attend)
+TILESMITH_KERNEL(Weigh)
+TILESMITH_KERNEL(Blend)
+TILESMITH_KERNEL(Blot)
 
 }  // namespace tilesmith::device

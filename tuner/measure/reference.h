@@ -38,17 +38,32 @@ double RoundingBound(v1::DataType type, double value);
 // the root of the terms' summed squares.
 double SummationBound(const v1::Problem& problem, int64_t terms);
 
+// Those of each output, in the operands' order.
+using Expectations = std::vector<std::vector<Expectation>>;
+
+// The values of int32 operands, by name.
+using Indices = absl::flat_hash_map<std::string_view, std::vector<int32_t>>;
+
+// The most that ALiBi takes off a score in the harness.
+inline constexpr double kMostPenalty = 256;
+
 struct ReferenceInputs {
   // Device memory, by the operand's name.
   absl::flat_hash_map<std::string_view, void*> operands;
   std::vector<float> scalars;
-  std::vector<int32_t> group_ends;
+  Indices indices;
 };
 
 // Each takes a problem of its own operation, with no range. They block.
+absl::StatusOr<Expectations> AttentionReference(Harness& harness, const v1::Problem& problem,
+                                                const ReferenceInputs& inputs);
 absl::StatusOr<std::vector<Expectation>> ConvReference(Harness& harness, const v1::Problem& problem,
                                                        const ReferenceInputs& inputs);
 absl::StatusOr<std::vector<Expectation>> GemmReference(Harness& harness, const v1::Problem& problem,
                                                        const ReferenceInputs& inputs);
+
+// Writes the "o" and "lse" that belong to the other inputs of attention's backward pass. Blocks.
+absl::Status RunForwardPass(Harness& harness, const v1::Problem& problem,
+                            const ReferenceInputs& inputs);
 
 }  // namespace tilesmith

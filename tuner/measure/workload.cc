@@ -1,23 +1,35 @@
 #include "tuner/measure/workload.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <random>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "kernels/problem/problem.h"
+#include "tuner/measure/attention_inputs.h"
 
 namespace tilesmith {
 namespace {
 
-enum Slot : uint8_t { kUnwritten, kOperands, kWorkspaceGuards, kCounters, kSlots };
+// Each output takes two slots, from kUnwritten on.
+constexpr int kMostOutputs = 3;
+enum Slot : uint8_t {
+  kOperands,
+  kWorkspaceGuards,
+  kCounters,
+  kUnwritten,
+  kSlots = kUnwritten + 2 * kMostOutputs
+};
 
 constexpr int64_t kTotalsBytes = kSlots * sizeof(uint64_t);
 
-int FindOutput(const std::vector<Tensor>& tensors) {
-  return static_cast<int>(std::ranges::find(tensors, Tensor::Role::kOutput, &Tensor::role) -
-                          tensors.begin());
+uint8_t PoisonFor(const std::vector<Tensor>& tensors) {
+  // All ones would be -1, which an integer product may well give.
+  const auto output = std::ranges::find(tensors, Tensor::Role::kOutput, &Tensor::role);
+  return output->dtype == v1::INT32 ? 0x7F : 0xFF;
 }
 
 // Uneven groups, as a router makes them. One in eight is empty.
@@ -55,19 +67,21 @@ Workload::Workload(Harness& harness, v1::Problem problem)
     : harness_(harness),
       problem_(std::move(problem)),
       tensors_(OperandsOf(problem_)),
-      output_(FindOutput(tensors_)),
-      // All ones would be -1, which an integer product may well give.
-      poison_(tensors_[output_].dtype == v1::INT32 ? 0x7F : 0xFF),
-      footprint_(FootprintOf(problem_, harness.device().description().target())) {}
+      poison_(PoisonFor(tensors_)),
+      footprint_(FootprintOf(problem_, harness.device().description().target())) {
+  for (size_t i = 0; i < tensors_.size(); ++i) {
+    if (tensors_[i].role == Tensor::Role::kOutput) outputs_.push_back({i});
+  }
+}
 
 absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(Harness& harness,
                                                            const v1::Problem& problem, int64_t size,
-                                                           bool rotated) {
+                                                           Use use) {
   std::unique_ptr<Workload> workload(new Workload(harness, AtSize(problem, size)));
   Workload& self = *workload;
   Footprint& footprint = self.footprint_;
   if (problem.has_range()) self.sizes_ = {size};
-  if (!rotated) footprint.sets = 1;
+  if (use != Use::kTiming) footprint.sets = 1;
   ASSIGN_OR_RETURN(self.memory_, harness.device().Allocate(footprint.sets * footprint.set_bytes));
   ASSIGN_OR_RETURN(self.totals_, harness.device().Allocate(kTotalsBytes));
   for (int set = 0; set < footprint.sets; ++set) {
@@ -79,16 +93,38 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(Harness& harness,
   for (size_t i = 0; i < self.tensors_.size(); ++i) {
     self.inputs_.operands[self.tensors_[i].name] = self.operands_[0][i];
   }
-  for (size_t i = 0; i < ScalarsOf(problem).size(); ++i) {
-    self.inputs_.scalars.push_back(i % 2 == 0 ? 0.75F : -1.5F);
-  }
+  self.ChooseInputs(/*harsh=*/use == Use::kChecking);
   RETURN_IF_ERROR(self.FillInputs());
-  const auto reference = problem.has_conv() ? ConvReference : GemmReference;
-  ASSIGN_OR_RETURN(self.expectations_, reference(harness, self.problem_, self.inputs_));
-  std::vector<int64_t> offsets(self.expectations_.size());
-  std::ranges::transform(self.expectations_, offsets.begin(), &Expectation::offset);
-  ASSIGN_OR_RETURN(self.sampled_offsets_, harness.Upload(offsets));
+  RETURN_IF_ERROR(self.Expect());
   return workload;
+}
+
+void Workload::ChooseInputs(bool harsh) {
+  if (problem_.has_attention()) {
+    const AttentionView view(problem_);
+    inputs_.scalars = AttentionScalars(view, harsh);
+    inputs_.indices = AttentionIndices(view, harsh);
+  }
+  const v1::Gemm& gemm = problem_.gemm();
+  if (gemm.alpha_beta()) inputs_.scalars = {0.75F, -1.5F};
+  if (gemm.groups() > 0) inputs_.indices["group_ends"] = RandomGroupEnds(gemm.groups(), gemm.m());
+}
+
+absl::Status Workload::Expect() {
+  Expectations all;
+  if (problem_.has_attention()) {
+    ASSIGN_OR_RETURN(all, AttentionReference(harness_, problem_, inputs_));
+  } else {
+    const auto reference = problem_.has_conv() ? ConvReference : GemmReference;
+    ASSIGN_OR_RETURN(all.emplace_back(), reference(harness_, problem_, inputs_));
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    std::vector<int64_t> offsets(all[i].size());
+    std::ranges::transform(all[i], offsets.begin(), &Expectation::offset);
+    ASSIGN_OR_RETURN(outputs_[i].sampled_offsets, harness_.Upload(offsets));
+    outputs_[i].expectations = std::move(all[i]);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Workload::FillInputs() {
@@ -97,10 +133,9 @@ absl::Status Workload::FillInputs() {
   for (size_t i = 0; i < tensors_.size(); ++i) {
     const Tensor& tensor = tensors_[i];
     if (tensor.role == Tensor::Role::kOutput) continue;
-    if (tensor.role == Tensor::Role::kGroupEnds) {
-      inputs_.group_ends = RandomGroupEnds(tensor.columns.typical(), problem_.gemm().m());
+    if (const auto given = inputs_.indices.find(tensor.name); given != inputs_.indices.end()) {
       RETURN_IF_ERROR(
-          device.Copy(operands_[0][i], inputs_.group_ends.data(), tensor.SpanBytes().typical()));
+          device.Copy(operands_[0][i], given->second.data(), tensor.SpanBytes().typical()));
       continue;
     }
     // Scales bring int8 down to about 1, so that a 16-bit output does not overflow.
@@ -110,6 +145,7 @@ absl::Status Workload::FillInputs() {
                                      {static_cast<int64_t>(i + 1), int32_t{tensor.dtype},
                                       is_scale ? unit : 0, is_scale ? unit / 2 : 1}));
   }
+  if (problem_.has_attention()) RETURN_IF_ERROR(FinishAttentionInputs(harness_, problem_, inputs_));
   for (int64_t sets = 1; sets < footprint_.sets; sets *= 2) {
     RETURN_IF_ERROR(device.Copy(memory_.get() + sets * footprint_.set_bytes, memory_.get(),
                                 std::min(sets, footprint_.sets - sets) * footprint_.set_bytes));
@@ -129,26 +165,34 @@ LaunchArguments Workload::Arguments(int set, const GuardedWorkspace& workspace,
           .stream = stream};
 }
 
-absl::Status Workload::EnqueuePoison(int slot) {
-  return harness_.RunOver(
-      "Poison", tensors_[output_], operands_[0][output_],
-      {totals_.get() + slot * sizeof(uint64_t), int32_t{tensors_[output_].dtype},
-       static_cast<int32_t>(poison_ * 0x01010101U)});
-}
-
 absl::Status Workload::EnqueueChecksum(int slot, std::byte* data, int64_t bytes, int64_t blank) {
   return harness_.Run("Checksum", bytes / 8,
                       {data, totals_.get() + slot * sizeof(uint64_t), blank});
 }
 
-absl::Status Workload::PoisonOutput() { return EnqueuePoison(kUnwritten); }
+absl::Status Workload::PoisonOutput() {
+  std::byte* totals = totals_.get() + kUnwritten * sizeof(uint64_t);
+  for (const Output& output : outputs_) {
+    const Tensor& tensor = tensors_[output.operand];
+    RETURN_IF_ERROR(harness_.RunOver(
+        "Poison", tensor, operands_[0][output.operand],
+        {totals, int32_t{tensor.dtype}, static_cast<int32_t>(poison_ * 0x01010101U),
+         tensor.name == "lse" ? -INFINITY : -3e38F}));
+    totals += 2 * sizeof(uint64_t);
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<std::optional<Defect>> Workload::Check(const GuardedWorkspace& workspace) {
-  ASSIGN_OR_RETURN(const std::vector<double> values,
-                   harness_.Gather(tensors_[output_].dtype, operands_[0][output_],
-                                   sampled_offsets_.get(), std::ssize(expectations_)));
+  std::vector<std::vector<double>> values;
+  for (const Output& output : outputs_) {
+    ASSIGN_OR_RETURN(
+        values.emplace_back(),
+        harness_.Gather(tensors_[output.operand].dtype, operands_[0][output.operand],
+                        output.sampled_offsets.get(), std::ssize(output.expectations)));
+  }
   RETURN_IF_ERROR(harness_.device().Fill(totals_.get(), 0, kTotalsBytes));
-  RETURN_IF_ERROR(EnqueuePoison(kUnwritten));
+  RETURN_IF_ERROR(PoisonOutput());
   RETURN_IF_ERROR(EnqueueChecksum(kOperands, memory_.get(), footprint_.set_bytes, 0));
   RETURN_IF_ERROR(EnqueueChecksum(kCounters, workspace.data(), kCounterBytes, 0));
   for (std::byte* guard : {workspace.data() - kGuardBytes, workspace.data() + workspace.bytes()}) {
@@ -164,33 +208,64 @@ absl::StatusOr<std::optional<Defect>> Workload::Check(const GuardedWorkspace& wo
     return Defect{v1::Measurement::OVERRAN, "it wrote outside its workspace"};
   }
   if (totals[kCounters] != 0) return Defect{v1::Measurement::WRONG_RESULT, "it left counters set"};
-  if (totals[kUnwritten] != 0) {
-    return Defect{v1::Measurement::WRONG_RESULT,
-                  absl::StrFormat("%d of %d outputs are unwritten or not finite",
-                                  totals[kUnwritten], tensors_[output_].Elements().typical())};
+  std::string faults;
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& output = outputs_[i];
+    std::string fault = Compare(output, values[i]);
+    if (const uint64_t unwritten = totals[kUnwritten + 2 * i]; unwritten != 0) {
+      fault =
+          absl::StrFormat("%d of %d outputs are unwritten or not finite, such as %s", unwritten,
+                          tensors_[output.operand].Elements().typical(),
+                          PlaceOf(output, static_cast<int64_t>(~totals[kUnwritten + 2 * i + 1])));
+    }
+    if (!fault.empty()) absl::StrAppend(&faults, faults.empty() ? "" : "; ", fault);
   }
-  return Compare(values);
+  if (faults.empty()) return std::nullopt;
+  return Defect{v1::Measurement::WRONG_RESULT, faults};
 }
 
-std::optional<Defect> Workload::Compare(const std::vector<double>& values) const {
+std::string Workload::PlaceOf(const Output& output, int64_t offset) const {
+  const Tensor& tensor = tensors_[output.operand];
+  const auto stride = [](const Expr& count, const Expr& step) {
+    return count.Is(1) ? INT64_MAX : std::max<int64_t>(step.typical(), 1);
+  };
+  const std::array<int64_t, 3> strides = {stride(tensor.batch, tensor.batch_stride),
+                                          stride(tensor.heads, tensor.head_stride),
+                                          stride(tensor.rows, tensor.row_stride)};
+  std::array<int, 3> outermost_first = {0, 1, 2};
+  std::ranges::sort(outermost_first, std::greater(), [&](int axis) { return strides[axis]; });
+  std::array<int64_t, 3> at = {};
+  for (const int axis : outermost_first) {
+    at[axis] = offset / strides[axis];
+    offset %= strides[axis];
+  }
+  return absl::StrCat(
+      tensor.name, "[batch ", at[0],
+      problem_.has_attention() ? absl::StrCat(", head ", at[1], ", token ") : ", row ", at[2],
+      ", column ", offset, "]");
+}
+
+std::string Workload::Compare(const Output& output, const std::vector<double>& values) const {
   double errors = 0;
   double bounds = 0;
+  std::vector<size_t> wrong;
   for (size_t i = 0; i < values.size(); ++i) {
-    const Expectation& expected = expectations_[i];
-    const double error = std::abs(values[i] - expected.value);
-    if (error > 2 * expected.bound) {
-      return Defect{
-          v1::Measurement::WRONG_RESULT,
-          absl::StrFormat("the output at offset %d is %.9g, and should be %.9g within %.3g",
-                          expected.offset, values[i], expected.value, 2 * expected.bound)};
-    }
+    const Expectation& expected = output.expectations[i];
+    const double error = values[i] == expected.value ? 0 : std::abs(values[i] - expected.value);
+    if (error > 2 * expected.bound) wrong.push_back(i);
     errors += error * error;
     bounds += expected.bound * expected.bound;
   }
-  if (errors <= bounds) return std::nullopt;
-  return Defect{v1::Measurement::WRONG_RESULT,
-                absl::StrFormat("the error's norm is %.3g times what rounding explains",
-                                std::sqrt(errors / bounds))};
+  if (!wrong.empty()) {
+    const Expectation& first = output.expectations[wrong.front()];
+    return absl::StrFormat(
+        "%s is %.9g, and should be %.9g within %.3g (%d of %d sampled are wrong, up to %s)",
+        PlaceOf(output, first.offset), values[wrong.front()], first.value, 2 * first.bound,
+        wrong.size(), values.size(), PlaceOf(output, output.expectations[wrong.back()].offset));
+  }
+  if (errors <= bounds) return "";
+  return absl::StrFormat("the norm of the error in %s is %.3g times what rounding explains",
+                         tensors_[output.operand].name, std::sqrt(errors / bounds));
 }
 
 }  // namespace tilesmith

@@ -43,36 +43,54 @@ class GuardedWorkspace {
 // Guards and padding hold a poison that reads as NaN, so stray reads show in the output.
 class Workload {
  public:
-  // Fills the inputs and works out the reference, at `size` if the problem has a range. Only a
-  // `rotated` workload has more than one set of operands. The harness must outlive it.
+  enum class Use {
+    // It has as many sets of operands as timing takes. The others have one.
+    kTiming,
+    // Where HasHarshInputs: ragged lengths, empty rows and widely spread scores.
+    kChecking,
+  };
+
+  // Fills the inputs and works out the reference, at `size` if the problem has a range. The harness
+  // must outlive it.
   static absl::StatusOr<std::unique_ptr<Workload>> Create(Harness& harness,
                                                           const v1::Problem& problem, int64_t size,
-                                                          bool rotated);
+                                                          Use use);
 
   const Footprint& footprint() const { return footprint_; }
   absl::Span<const int64_t> sizes() const { return sizes_; }
 
   LaunchArguments Arguments(int set, const GuardedWorkspace& workspace, Stream stream) const;
 
-  // Makes the first set's output all poison.
+  // Makes the first set's outputs all poison.
   absl::Status PoisonOutput();
 
-  // Checks what a launch on the first set did since its output was poisoned, and mends any damage.
+  // Checks what a launch on the first set did since its outputs were poisoned, and mends any
+  // damage.
   absl::StatusOr<std::optional<Defect>> Check(const GuardedWorkspace& workspace);
 
  private:
+  struct Output {
+    size_t operand;
+    std::vector<Expectation> expectations = {};
+    DeviceMemory sampled_offsets = {};
+  };
+
   Workload(Harness& harness, v1::Problem problem);
 
+  void ChooseInputs(bool harsh);
   absl::Status FillInputs();
-  // The sums that these two enqueue go to the slot of `totals_` that they name.
-  absl::Status EnqueuePoison(int slot);
+  absl::Status Expect();
+  // Its sum goes to that slot of `totals_`.
   absl::Status EnqueueChecksum(int slot, std::byte* data, int64_t bytes, int64_t blank);
-  std::optional<Defect> Compare(const std::vector<double>& values) const;
+  // "o[batch 0, head 3, token 17, column 5]".
+  std::string PlaceOf(const Output& output, int64_t offset) const;
+  // What is wrong with the sampled values, or nothing.
+  std::string Compare(const Output& output, const std::vector<double>& values) const;
 
   Harness& harness_;
   const v1::Problem problem_;
   const std::vector<Tensor> tensors_;
-  const int output_;
+  std::vector<Output> outputs_;
   const uint8_t poison_;
   Footprint footprint_;
   std::vector<int64_t> sizes_;
@@ -80,10 +98,8 @@ class Workload {
   // By set, then by operand.
   std::vector<std::vector<void*>> operands_;
   ReferenceInputs inputs_;
-  std::vector<Expectation> expectations_;
-  DeviceMemory sampled_offsets_;
   DeviceMemory totals_;
-  // Of the first set with its guards, while its output is poisoned.
+  // Of the first set with its guards, while its outputs are poisoned.
   uint64_t clean_checksum_ = 0;
 };
 

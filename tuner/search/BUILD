@@ -93,6 +93,7 @@ cc_test(
         ":kernel_cases",
         ":sampled_family",
         "//tuner/measure:candidate_process",
+        "//tuner/measure:examiner",
         "@conda//:gtest_main",
     ],
 )

@@ -1,8 +1,7 @@
 #include "tuner/search/kernel_cases.h"
 
-#include <string_view>
-
 #include "absl/log/check.h"
+#include "absl/strings/match.h"
 #include "google/protobuf/text_format.h"
 #include "kernels/problem/problem.h"
 
@@ -14,7 +13,7 @@ struct Row {
   const char* text;
 };
 
-// Those whose names start with "large" need a GPU.
+// Those whose names hold "large" need a GPU.
 constexpr Row kRows[] = {
     {"one_element", "gemm { m: 1 n: 1 k: 1 dtype: BF16 }"},
     {"nt", "gemm { m: 200 n: 328 k: 520 dtype: BF16 b { transposed: true } }"},
@@ -125,6 +124,202 @@ constexpr Row kRows[] = {
      "gemm { m: 40 n: 24 k: 72 dtype: BF16 a { leading_stride: 60000000 } }"},
     {"large_odd_offset_past_2_31",
      "gemm { m: 40 n: 24 k: 72 dtype: BF16 a { leading_stride: 60000001 } }"},
+    {"attention_fwd_one_token",
+     "attention { batch: 1 heads_q: 1 seq_q: 1 seq_kv: 1 head_dim: 8 dtype: BF16 log_sum_exp:"
+     " true }"},
+    {"attention_fwd_plain",
+     "attention { batch: 2 heads_q: 2 seq_q: 200 seq_kv: 333 head_dim: 128 dtype: BF16"
+     " log_sum_exp: true }"},
+    {"attention_fwd_d64_fp16",
+     "attention { batch: 2 heads_q: 3 seq_q: 257 seq_kv: 257 head_dim: 64 dtype: FP16 }"},
+    {"attention_fwd_causal",
+     "attention { batch: 1 heads_q: 4 heads_kv: 2 seq_q: 391 seq_kv: 391 head_dim: 128 dtype:"
+     " BF16 causal: BOTTOM_RIGHT log_sum_exp: true }"},
+    {"attention_fwd_causal_chunk_d96",
+     "attention { batch: 2 heads_q: 3 heads_kv: 1 seq_q: 70 seq_kv: 459 head_dim: 96 dtype: FP16"
+     " causal: BOTTOM_RIGHT }"},
+    {"attention_fwd_causal_few_keys_d32",
+     "attention { batch: 1 heads_q: 2 seq_q: 400 seq_kv: 130 head_dim: 32 dtype: BF16 causal:"
+     " BOTTOM_RIGHT log_sum_exp: true }"},
+    {"attention_fwd_top_left_d80",
+     "attention { batch: 1 heads_q: 2 seq_q: 300 seq_kv: 190 head_dim: 80 dtype: BF16 causal:"
+     " TOP_LEFT window: 70 log_sum_exp: true }"},
+    {"attention_fwd_window",
+     "attention { batch: 1 heads_q: 2 heads_kv: 1 seq_q: 900 seq_kv: 900 head_dim: 128 dtype:"
+     " BF16 causal: BOTTOM_RIGHT window: 200 }"},
+    {"attention_fwd_documents",
+     "attention { batch: 2 heads_q: 2 seq_q: 730 seq_kv: 730 head_dim: 64 dtype: BF16 causal:"
+     " BOTTOM_RIGHT document: 170 log_sum_exp: true }"},
+    {"attention_fwd_open_documents",
+     "attention { batch: 1 heads_q: 2 seq_q: 500 seq_kv: 500 head_dim: 128 dtype: FP16 document:"
+     " 140 }"},
+    {"attention_fwd_d192_v128",
+     "attention { batch: 1 heads_q: 2 seq_q: 260 seq_kv: 260 head_dim: 192 dtype: BF16"
+     " value_dim: 128 causal: BOTTOM_RIGHT }"},
+    {"attention_fwd_d256",
+     "attention { batch: 1 heads_q: 2 heads_kv: 1 seq_q: 150 seq_kv: 270 head_dim: 256 dtype:"
+     " BF16 log_sum_exp: true }"},
+    {"attention_fwd_token_major",
+     "attention { batch: 2 heads_q: 4 heads_kv: 2 seq_q: 140 seq_kv: 200 head_dim: 64 dtype:"
+     " BF16 causal: BOTTOM_RIGHT q { head_stride: 64 token_stride: 256 } k { head_stride: 64"
+     " token_stride: 128 } v { head_stride: 64 token_stride: 128 } o { head_stride: 64"
+     " token_stride: 256 } }"},
+    {"attention_fwd_padded",
+     "attention { batch: 2 heads_q: 2 seq_q: 130 seq_kv: 150 head_dim: 40 dtype: FP16 value_dim:"
+     " 72 q { token_stride: 56 } k { head_stride: 6400 } v { batch_stride: 30000 } o {"
+     " token_stride: 80 } }"},
+    {"attention_fwd_packed",
+     "attention { batch: 7 heads_q: 2 heads_kv: 1 seq_q: 300 seq_kv: 300 head_dim: 128 dtype:"
+     " BF16 packed { query_tokens: 900 key_tokens: 900 } causal: BOTTOM_RIGHT log_sum_exp: true }"},
+    {"attention_fwd_packed_cross",
+     "attention { batch: 6 heads_q: 2 seq_q: 150 seq_kv: 330 head_dim: 64 dtype: FP16 packed {"
+     " query_tokens: 410 key_tokens: 1000 } log_sum_exp: true }"},
+    {"attention_fwd_key_lengths",
+     "attention { batch: 5 heads_q: 2 heads_kv: 1 seq_q: 140 seq_kv: 300 head_dim: 128 dtype:"
+     " BF16 key_lengths: true causal: BOTTOM_RIGHT log_sum_exp: true }"},
+    {"attention_fwd_small_pages",
+     "attention { batch: 3 heads_q: 2 heads_kv: 1 seq_q: 150 seq_kv: 400 head_dim: 128 dtype:"
+     " BF16 paging { page_size: 16 } causal: BOTTOM_RIGHT }"},
+    {"attention_fwd_big_pages",
+     "attention { batch: 3 heads_q: 2 seq_q: 130 seq_kv: 600 head_dim: 64 dtype: FP16 paging {"
+     " page_size: 256 pages: 12 } }"},
+    {"attention_fwd_block_mask",
+     "attention { batch: 2 heads_q: 2 heads_kv: 1 seq_q: 520 seq_kv: 520 head_dim: 64 dtype:"
+     " BF16 block_mask { per_batch: true per_head: true percent_kept: 50 partial_blocks: 3 }"
+     " log_sum_exp: true }"},
+    {"attention_fwd_causal_block_mask",
+     "attention { batch: 1 heads_q: 2 seq_q: 450 seq_kv: 600 head_dim: 128 dtype: BF16"
+     " block_mask { percent_kept: 60 } causal: BOTTOM_RIGHT }"},
+    {"attention_fwd_bias",
+     "attention { batch: 2 heads_q: 2 seq_q: 150 seq_kv: 264 head_dim: 64 dtype: FP16 bias {"
+     " batch_stride: 0 } log_sum_exp: true }"},
+    {"attention_fwd_odd_bias",
+     "attention { batch: 2 heads_q: 2 heads_kv: 1 seq_q: 135 seq_kv: 203 head_dim: 128 dtype:"
+     " BF16 bias {} causal: BOTTOM_RIGHT }"},
+    {"attention_fwd_key_bias",
+     "attention { batch: 3 heads_q: 2 seq_q: 130 seq_kv: 141 head_dim: 64 dtype: BF16 bias {"
+     " head_stride: 0 token_stride: 0 } }"},
+    {"attention_fwd_alibi",
+     "attention { batch: 1 heads_q: 4 seq_q: 200 seq_kv: 330 head_dim: 64 dtype: BF16 alibi:"
+     " true causal: BOTTOM_RIGHT log_sum_exp: true }"},
+    {"attention_fwd_softcap",
+     "attention { batch: 1 heads_q: 2 heads_kv: 1 seq_q: 300 seq_kv: 300 head_dim: 128 dtype:"
+     " FP16 softcap: true causal: BOTTOM_RIGHT window: 150 log_sum_exp: true }"},
+    {"attention_fwd_no_keys",
+     "attention { batch: 2 heads_q: 2 seq_q: 70 seq_kv: 0 head_dim: 64 dtype: BF16 log_sum_exp:"
+     " true }"},
+    {"attention_fwd_large_causal",
+     "attention { batch: 2 heads_q: 16 heads_kv: 4 seq_q: 2100 seq_kv: 2100 head_dim: 128 dtype:"
+     " BF16 causal: BOTTOM_RIGHT log_sum_exp: true }"},
+    {"attention_fwd_large_d64",
+     "attention { batch: 20 heads_q: 12 seq_q: 509 seq_kv: 509 head_dim: 64 dtype: FP16 }"},
+    {"attention_fwd_large_window",
+     "attention { batch: 1 heads_q: 8 heads_kv: 2 seq_q: 6000 seq_kv: 6000 head_dim: 128 dtype:"
+     " BF16 causal: BOTTOM_RIGHT window: 1000 }"},
+    {"attention_fwd_large_documents",
+     "attention { batch: 1 heads_q: 16 seq_q: 6000 seq_kv: 6000 head_dim: 64 dtype: BF16 causal:"
+     " BOTTOM_RIGHT document: 700 }"},
+    {"attention_fwd_large_packed",
+     "attention { batch: 40 heads_q: 8 heads_kv: 2 seq_q: 1500 seq_kv: 1500 head_dim: 128 dtype:"
+     " BF16 packed { query_tokens: 15000 key_tokens: 15000 } causal: BOTTOM_RIGHT }"},
+    {"attention_fwd_large_offset_past_2_31",
+     "attention { batch: 2 heads_q: 2 heads_kv: 1 seq_q: 130 seq_kv: 200 head_dim: 64 dtype:"
+     " BF16 k { batch_stride: 2200000000 } }"},
+    {"attention_decode_grouped",
+     "attention { batch: 3 heads_q: 8 heads_kv: 2 seq_q: 1 seq_kv: 2500 head_dim: 128 dtype:"
+     " BF16 log_sum_exp: true }"},
+    {"attention_decode_one_kv_head_d64",
+     "attention { batch: 2 heads_q: 24 heads_kv: 1 seq_q: 1 seq_kv: 1111 head_dim: 64 dtype:"
+     " FP16 }"},
+    {"attention_decode_ungrouped_d256",
+     "attention { batch: 2 heads_q: 3 seq_q: 1 seq_kv: 700 head_dim: 256 dtype: BF16 }"},
+    {"attention_decode_speculative",
+     "attention { batch: 2 heads_q: 6 heads_kv: 2 seq_q: 5 seq_kv: 900 head_dim: 128 dtype: BF16"
+     " causal: BOTTOM_RIGHT log_sum_exp: true }"},
+    {"attention_decode_window_d96",
+     "attention { batch: 2 heads_q: 4 heads_kv: 1 seq_q: 2 seq_kv: 3000 head_dim: 96 dtype: BF16"
+     " causal: BOTTOM_RIGHT window: 500 }"},
+    {"attention_decode_key_lengths",
+     "attention { batch: 9 heads_q: 4 heads_kv: 1 seq_q: 1 seq_kv: 1300 head_dim: 128 dtype:"
+     " BF16 key_lengths: true log_sum_exp: true }"},
+    {"attention_decode_paged",
+     "attention { batch: 6 heads_q: 8 heads_kv: 2 seq_q: 1 seq_kv: 1000 head_dim: 128 dtype:"
+     " BF16 paging { page_size: 16 } }"},
+    {"attention_decode_paged_token_major",
+     "attention { batch: 4 heads_q: 4 heads_kv: 2 seq_q: 3 seq_kv: 800 head_dim: 192 dtype: FP16"
+     " value_dim: 128 paging { page_size: 64 } causal: BOTTOM_RIGHT k { head_stride: 192"
+     " token_stride: 384 } v { head_stride: 128 token_stride: 256 } }"},
+    {"attention_decode_all_scores",
+     "attention { batch: 3 heads_q: 4 heads_kv: 2 seq_q: 2 seq_kv: 777 head_dim: 80 dtype: BF16"
+     " bias {} alibi: true softcap: true key_lengths: true log_sum_exp: true }"},
+    {"attention_decode_block_mask",
+     "attention { batch: 2 heads_q: 4 heads_kv: 2 seq_q: 1 seq_kv: 1500 head_dim: 64 dtype: BF16"
+     " block_mask { per_head: true percent_kept: 50 partial_blocks: 2 } }"},
+    {"attention_decode_range",
+     "attention { batch: 3 heads_q: 4 heads_kv: 1 seq_q: 1 head_dim: 128 dtype: BF16 } range {"
+     " size: 'seq_kv' min: 257 max: 1024 }"},
+    {"attention_decode_large_batch",
+     "attention { batch: 70 heads_q: 32 heads_kv: 8 seq_q: 1 seq_kv: 1030 head_dim: 128 dtype:"
+     " BF16 key_lengths: true }"},
+    {"attention_decode_large_open_range",
+     "attention { batch: 2 heads_q: 16 heads_kv: 2 seq_q: 1 head_dim: 128 dtype: BF16 paging {"
+     " page_size: 32 } } range { size: 'seq_kv' min: 4097 }"},
+    {"attention_bwd_plain",
+     "attention { batch: 2 heads_q: 2 seq_q: 200 seq_kv: 270 head_dim: 128 dtype: BF16 pass:"
+     " BACKWARD }"},
+    {"attention_bwd_causal",
+     "attention { batch: 1 heads_q: 4 heads_kv: 2 seq_q: 391 seq_kv: 391 head_dim: 128 dtype:"
+     " BF16 pass: BACKWARD causal: BOTTOM_RIGHT }"},
+    {"attention_bwd_any_order_d64",
+     "attention { batch: 2 heads_q: 2 heads_kv: 1 seq_q: 300 seq_kv: 300 head_dim: 64 dtype:"
+     " FP16 pass: BACKWARD causal: BOTTOM_RIGHT } numerics { allow_nondeterminism: true }"},
+    {"attention_bwd_few_keys_d32",
+     "attention { batch: 1 heads_q: 2 seq_q: 400 seq_kv: 130 head_dim: 32 dtype: BF16 pass:"
+     " BACKWARD causal: BOTTOM_RIGHT }"},
+    {"attention_bwd_top_left_d80",
+     "attention { batch: 1 heads_q: 2 seq_q: 190 seq_kv: 330 head_dim: 80 dtype: FP16 pass:"
+     " BACKWARD causal: TOP_LEFT }"},
+    {"attention_bwd_window_d96",
+     "attention { batch: 1 heads_q: 2 heads_kv: 1 seq_q: 700 seq_kv: 700 head_dim: 96 dtype:"
+     " BF16 pass: BACKWARD causal: BOTTOM_RIGHT window: 200 }"},
+    {"attention_bwd_documents",
+     "attention { batch: 2 heads_q: 2 seq_q: 530 seq_kv: 530 head_dim: 64 dtype: BF16 pass:"
+     " BACKWARD causal: BOTTOM_RIGHT document: 170 }"},
+    {"attention_bwd_d192_v128",
+     "attention { batch: 1 heads_q: 2 seq_q: 200 seq_kv: 200 head_dim: 192 dtype: BF16 pass:"
+     " BACKWARD value_dim: 128 causal: BOTTOM_RIGHT }"},
+    {"attention_bwd_d256",
+     "attention { batch: 1 heads_q: 2 heads_kv: 1 seq_q: 150 seq_kv: 170 head_dim: 256 dtype:"
+     " BF16 pass: BACKWARD }"},
+    {"attention_bwd_token_major",
+     "attention { batch: 2 heads_q: 4 heads_kv: 2 seq_q: 140 seq_kv: 200 head_dim: 64 dtype:"
+     " BF16 pass: BACKWARD q { head_stride: 64 token_stride: 256 } k { head_stride: 64"
+     " token_stride: 128 } v { head_stride: 64 token_stride: 128 } o { head_stride: 64"
+     " token_stride: 256 } }"},
+    {"attention_bwd_packed",
+     "attention { batch: 7 heads_q: 2 heads_kv: 1 seq_q: 260 seq_kv: 260 head_dim: 128 dtype:"
+     " BF16 pass: BACKWARD packed { query_tokens: 800 key_tokens: 800 } causal: BOTTOM_RIGHT }"},
+    {"attention_bwd_block_mask",
+     "attention { batch: 1 heads_q: 2 heads_kv: 1 seq_q: 520 seq_kv: 520 head_dim: 64 dtype:"
+     " BF16 pass: BACKWARD block_mask { per_head: true percent_kept: 50 partial_blocks: 3 } }"},
+    {"attention_bwd_bias",
+     "attention { batch: 2 heads_q: 2 seq_q: 135 seq_kv: 203 head_dim: 64 dtype: FP16 pass:"
+     " BACKWARD bias { batch_stride: 0 } }"},
+    {"attention_bwd_alibi_softcap",
+     "attention { batch: 1 heads_q: 4 heads_kv: 2 seq_q: 200 seq_kv: 260 head_dim: 128 dtype:"
+     " BF16 pass: BACKWARD alibi: true softcap: true causal: BOTTOM_RIGHT }"},
+    {"attention_bwd_no_keys",
+     "attention { batch: 2 heads_q: 2 seq_q: 70 seq_kv: 0 head_dim: 64 dtype: BF16 pass:"
+     " BACKWARD }"},
+    {"attention_bwd_no_queries",
+     "attention { batch: 2 heads_q: 2 seq_q: 0 seq_kv: 70 head_dim: 64 dtype: BF16 pass:"
+     " BACKWARD }"},
+    {"attention_bwd_large_causal",
+     "attention { batch: 2 heads_q: 16 heads_kv: 4 seq_q: 1700 seq_kv: 1700 head_dim: 128 dtype:"
+     " BF16 pass: BACKWARD causal: BOTTOM_RIGHT }"},
+    {"attention_bwd_large_any_order",
+     "attention { batch: 3 heads_q: 16 heads_kv: 8 seq_q: 1100 seq_kv: 1300 head_dim: 128 dtype:"
+     " BF16 pass: BACKWARD } numerics { allow_nondeterminism: true }"},
 };
 
 }  // namespace
@@ -136,7 +331,7 @@ std::vector<KernelCase> KernelCases() {
     CHECK(google::protobuf::TextFormat::ParseFromString(row.text, &problem)) << row.name;
     const absl::StatusOr<v1::Problem> canonical = Canonicalize(problem);
     CHECK_OK(canonical) << row.name;
-    cases.push_back({row.name, *canonical, std::string_view(row.name).starts_with("large")});
+    cases.push_back({row.name, *canonical, absl::StrContains(row.name, "large")});
   }
   return cases;
 }

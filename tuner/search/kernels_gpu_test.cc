@@ -14,6 +14,7 @@
 #include "kernels/runtime/launcher.h"
 #include "proto/identity.h"
 #include "proto/status.h"
+#include "tuner/measure/attention_inputs.h"
 #include "tuner/measure/candidate_process.h"
 #include "tuner/search/device_tuner.h"
 #include "tuner/search/kernel_cases.h"
@@ -79,15 +80,17 @@ TEST_P(KernelsGpuTest, EverySampledConfigOfOursIsRight) {
   }
 }
 
-// Launches on zeros, in buffers with not a byte to spare. Returns the output.
+// Launches on zeros, in buffers with not a byte to spare. Returns the outputs but a log-sum-exp.
 absl::StatusOr<std::vector<uint8_t>> LaunchOnZeros(Device& device, Compiler& compiler,
                                                    const Family& family, const v1::Problem& problem,
                                                    v1::Config config) {
   const v1::Target& target = device.description().target();
   std::vector<DeviceMemory> memory;
   std::vector<void*> operands;
-  void* output = nullptr;
-  std::vector<uint8_t> result;
+  std::vector<std::pair<void*, int64_t>> outputs;
+  const v1::Problem fixed = AtSize(problem, TimedSize(problem));
+  Indices indices;
+  if (problem.has_attention()) indices = AttentionIndices(AttentionView(fixed), /*harsh=*/true);
   for (const Tensor& tensor : OperandsOf(problem)) {
     const int64_t bytes = tensor.SpanBytes().typical();
     const int skipped = tensor.alignment_bytes % 16;
@@ -96,10 +99,12 @@ absl::StatusOr<std::vector<uint8_t>> LaunchOnZeros(Device& device, Compiler& com
     // Groups that end past the last row are cut off there.
     RETURN_IF_ERROR(
         device.Fill(operands.back(), tensor.role == Tensor::Role::kGroupEnds ? 1 : 0, bytes));
-    if (tensor.role != Tensor::Role::kOutput) continue;
-    output = operands.back();
-    result.resize(bytes);
-    RETURN_IF_ERROR(device.Fill(output, 0xFF, 1));
+    if (tensor.role == Tensor::Role::kIndices) {
+      RETURN_IF_ERROR(device.Copy(operands.back(), indices.at(tensor.name).data(), bytes));
+    }
+    if (tensor.role != Tensor::Role::kOutput || tensor.name == "lse" || bytes == 0) continue;
+    outputs.emplace_back(operands.back(), bytes);
+    RETURN_IF_ERROR(device.Fill(operands.back(), 0xFF, 1));
   }
   const std::vector<int64_t> sizes(problem.has_range() ? 1 : 0, TimedSize(problem));
   const std::vector<float> scalars(ScalarsOf(problem).size(), 1);
@@ -120,7 +125,11 @@ absl::StatusOr<std::vector<uint8_t>> LaunchOnZeros(Device& device, Compiler& com
   arguments.workspace = memory.back().get();
   RETURN_IF_ERROR(device.Fill(arguments.workspace, 0, arguments.workspace_bytes));
   RETURN_IF_ERROR(launcher.Launch(arguments));
-  RETURN_IF_ERROR(device.Copy(result.data(), output, std::ssize(result)));
+  std::vector<uint8_t> result;
+  for (const auto& [output, bytes] : outputs) {
+    result.resize(result.size() + bytes);
+    RETURN_IF_ERROR(device.Copy(result.data() + result.size() - bytes, output, bytes));
+  }
   return result;
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 #include <random>
 
+#include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "kernels/families.h"
 #include "kernels/gemm/hopper/family.h"
@@ -29,15 +30,18 @@ v1::Measurement ExamineOnCpu(const v1::Problem& asked, const v1::Problem& built)
   v1::Target target = device->description().target();
   Compiler compiler(target, {}, {});
   Harness harness(*device, *compiler.Compile(HarnessProgram(v1::CPU)));
-  const Family& family = *FindFamily("cpu");
+  const Family& family = *FindFamily(built.has_attention() ? "cpu_attention" : "cpu");
   const v1::Executable executable = *CompileRecipe(
       *family.Build(built, target, family.Enumerate(built, target, 1).front().config), compiler);
-  return (*Examiner::Create(harness, asked))->Final({&executable})->front();
+  const std::unique_ptr<Examiner> examiner = *Examiner::Create(harness, asked);
+  if (asked.has_range()) return examiner->Final({&executable})->front();
+  // It is far behind that time, and so is verified but not timed.
+  return *examiner->Screen(executable, /*best_us=*/1e-3);
 }
 
-TEST(CpuGemm, IsRightOnEverySmallCase) {
+TEST(CpuKernels, AreRightOnEverySmallCase) {
   for (const KernelCase& test : KernelCases()) {
-    if (test.large || !test.problem.has_gemm()) continue;
+    if (test.large || test.problem.has_conv()) continue;
     const v1::Measurement measurement = ExamineOnCpu(test.problem, test.problem);
     EXPECT_EQ(measurement.outcome(), v1::Measurement::VERIFIED)
         << test << ": " << measurement.failure();
@@ -78,6 +82,36 @@ TEST(Harness, RejectsAPlanThatIsRightOnlyAtTheTimedSize) {
   v1::Problem built = asked;
   built.mutable_range()->set_min(TimedSize(asked));
   EXPECT_EQ(ExamineOnCpu(asked, built).outcome(), v1::Measurement::LAUNCH_FAILED);
+}
+
+TEST(Harness, RejectsAttentionThatIsSlightlyOff) {
+  using Attention = v1::Attention;
+  const auto expect_wrong = [](std::string_view name, const char* place, auto change) {
+    const v1::Problem asked = CaseNamed(name);
+    v1::Problem built = asked;
+    change(*built.mutable_attention());
+    const v1::Measurement measurement = ExamineOnCpu(asked, built);
+    EXPECT_EQ(measurement.outcome(), v1::Measurement::WRONG_RESULT) << name;
+    EXPECT_THAT(measurement.failure(), testing::HasSubstr(place)) << name;
+  };
+  const auto widen = [](Attention& attention) { attention.set_window(attention.window() + 1); };
+  expect_wrong("attention_fwd_window", "o[batch 0, head 0, token ", widen);
+  expect_wrong("attention_decode_window_d96", "o[batch ", widen);
+  for (const char* output : {"q_gradient[", "k_gradient[", "v_gradient["}) {
+    expect_wrong("attention_bwd_window_d96", output, widen);
+  }
+  expect_wrong("attention_fwd_causal_few_keys_d32", "lse[batch 0, head 0, token 0, column 0]",
+               [](Attention& attention) { attention.set_causal(Attention::TOP_LEFT); });
+  expect_wrong("attention_fwd_documents", "o[batch 0, head 0, token ",
+               [](Attention& attention) { attention.set_document(attention.document() + 1); });
+  // Only sequences of other lengths than the timed ones tell these two apart.
+  expect_wrong("attention_fwd_packed", "on harsh inputs, o[",
+               [](Attention& attention) { attention.set_causal(Attention::TOP_LEFT); });
+  expect_wrong("attention_decode_grouped", "o[batch ", [](Attention& attention) {
+    attention.mutable_k()->set_head_stride(attention.seq_kv() * attention.head_dim());
+    *attention.mutable_v() = attention.k();
+    attention.set_seq_kv(attention.seq_kv() - 1);
+  });
 }
 
 v1::Problem RandomGemm(std::mt19937& random) {
