@@ -1,0 +1,69 @@
+// The configs of the two families, and what each means for a problem.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "kernels/attention/arguments.h"
+#include "kernels/attention/warp/shape.h"
+#include "proto/target.pb.h"
+
+namespace tilesmith::attention::warp {
+
+inline constexpr int kMostClusterBlocks = 8;
+inline constexpr int kMostParts = 256;
+
+// Those that Shape or the kernel's Schedule also have mean the same here.
+struct Choice {
+  int warps = 1;
+  int warp_rows = 16;
+  int keys = 0;
+  int stages = 0;
+  int teams = 1;
+  int cluster = 1;
+  int parts = 1;
+  int prefetch = 0;
+  int ahead = 0;
+  int admit = 0;
+};
+
+// Forward attention and a target, with what all configs need to know of them worked out once.
+struct Task {
+  Task(const v1::Problem& problem, const v1::Target& target);
+
+  int64_t Streams() const { return extent.sequences * view.heads_q / heads; }
+  int64_t StreamRows() const { return extent.seq_q * heads; }
+
+  const v1::Problem& problem;
+  const v1::Target& target;
+  AttentionView view;
+  Extent extent;
+  Traits traits;
+  Sequence typical;
+  // The target has clusters and dependent launches.
+  bool overlaps;
+  // Those that share a tile.
+  int heads;
+  double least_bytes;
+};
+
+// A legal config.
+struct Tiling {
+  Choice choice;
+  Shape shape;
+  int64_t stream_tiles;
+  int64_t tiles;
+};
+
+// Nothing if the config is not legal.
+std::optional<Tiling> TilingOf(const Task& task, const Choice& choice);
+
+// The legal configs that are worth ranking. The second has none for many queries.
+std::vector<Tiling> PortableTilings(const Task& task);
+std::vector<Tiling> DecodeTilings(const Task& task);
+
+// The steps of a sequence's tile, block mask aside.
+int64_t StepsOf(const Task& task, const Shape& shape, const Sequence& sequence, int64_t tile);
+
+}  // namespace tilesmith::attention::warp
