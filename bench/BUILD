@@ -5,6 +5,7 @@ cc_binary(
     deps = [
         "//client/formats",
         "//kernels/runtime",
+        "//tuner/measure:examiner",
     ],
 )
 

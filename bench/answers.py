@@ -28,20 +28,25 @@ class Tuner:
             "LD_LIBRARY_PATH": ":".join(filter(None, folders)),
         }
 
-    def _run(self, *words: str | Path) -> str:
+    def _run(self, *words: str | Path, check: bool = True) -> str:
         command = [_TILESMITH, *words, "--db", self._folder / "results.db"]
         return subprocess.run(
-            command, env=self._environment, stdout=subprocess.PIPE, text=True, check=True
+            command, env=self._environment, stdout=subprocess.PIPE, text=True, check=check
         ).stdout
 
     def tune(self, shapes: Path, *options: str) -> list[Answer]:
-        """One answer per problem, in the file's order."""
-        lines = self._run("tune", "--file", shapes, "--device", "cuda:0", "--json", *options)
+        """One answer per problem, in the file's order. One that failed holds an "error"."""
+        words = ("--device", "cuda:0", "--json", *options)
+        lines = self._run("tune", "--file", shapes, *words, check=False)
         answers = [json.loads(line) for line in lines.splitlines()]
         parts = [part["answer"] for answer in answers for part in answer.get("intervals", [])]
         ids = {answer["plan_id"] for answer in answers + parts if answer.get("plan_id")}
+        if not ids:
+            raise RuntimeError(f"no problem of {shapes} was answered")
         self._run("plan", *ids, "--output", self._folder / "plans")
         return answers
 
     def executable(self, answer: Answer) -> bytes:
+        if "error" in answer:
+            raise RuntimeError(answer["error"]["message"])
         return (self._folder / "plans" / f"{answer['plan_id']}.plan").read_bytes()

@@ -26,6 +26,14 @@ class Operand:
     batch_stride: int
     row_stride: int
     alignment_bytes: int
+    heads: int
+    head_stride: int
+    # Those that the tuner times attention's int32 operands with.
+    values: list[int] | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.batch, self.heads, self.rows, self.columns
 
 
 @dataclasses.dataclass
@@ -56,15 +64,18 @@ def read_shapes(path: Path) -> list[Problem]:
     def on_problem(name: bytes, line: int, text: bytes) -> None:
         problems.append(Problem(name.decode(), line, json.loads(text), []))
 
-    def on_operand(name: bytes, dtype: bytes, transposed: int, numbers: Sequence[int]) -> None:
-        operand = Operand(name.decode(), dtype.decode(), bool(transposed), *numbers[:6])
+    def on_operand(name: bytes, dtype: bytes, transposed: int, numbers: Any, values: Any) -> None:
+        operand = Operand(name.decode(), dtype.decode(), bool(transposed), *numbers[:8])
+        if values:
+            operand.values = values[: operand.rows * operand.columns]
         problems[-1].operands.append(operand)
 
+    arrays = ctypes.POINTER(_INT64), ctypes.POINTER(ctypes.c_int32)
     _call(
         "ReadShapes",
         bytes(path),
         ctypes.CFUNCTYPE(None, _TEXT, ctypes.c_int, _TEXT)(on_problem),
-        ctypes.CFUNCTYPE(None, _TEXT, _TEXT, ctypes.c_int, ctypes.POINTER(_INT64))(on_operand),
+        ctypes.CFUNCTYPE(None, _TEXT, _TEXT, ctypes.c_int, *arrays)(on_operand),
     )
     return problems
 

@@ -11,6 +11,7 @@
 #include "kernels/runtime/discovery.h"
 #include "kernels/runtime/launcher.h"
 #include "proto/status.h"
+#include "tuner/measure/attention_inputs.h"
 
 namespace tilesmith {
 namespace {
@@ -34,10 +35,10 @@ absl::StatusOr<Launcher> Load(std::string_view bytes) {
 
 // Takes a problem's name, its line in the file, and its canonical form in JSON.
 using OnProblem = void (*)(const char* name, int line, const char* json);
-// Takes an operand's name, type and element size, and its batch, rows, columns, strides and
-// alignment.
+// Takes an operand's name and type; its batch, rows, columns, their strides, its alignment, and its
+// heads with their stride; and the values of one of attention's int32 operands, or else null.
 using OnOperand = void (*)(const char* name, const char* dtype, int transposed,
-                           const int64_t* numbers);
+                           const int64_t* numbers, const int32_t* values);
 
 // Each problem is followed by its operands, at the timed size.
 extern "C" const char* ReadShapes(const char* path, OnProblem on_problem, OnOperand on_operand) {
@@ -49,12 +50,16 @@ extern "C" const char* ReadShapes(const char* path, OnProblem on_problem, OnOper
         shape.problem, &json, {.preserve_proto_field_names = true});
     if (!status.ok()) return MessageOf(status);
     on_problem(shape.name.c_str(), shape.line, json.c_str());
+    const v1::Problem fixed = AtSize(shape.problem, TimedSize(shape.problem));
+    Indices indices;
+    if (fixed.has_attention()) indices = AttentionIndices(AttentionView(fixed), /*harsh=*/false);
     for (const Tensor& tensor : OperandsOf(shape.problem)) {
       const std::vector<int64_t> numbers = {
           tensor.batch.typical(),        tensor.rows.typical(),       tensor.columns.typical(),
-          tensor.batch_stride.typical(), tensor.row_stride.typical(), tensor.alignment_bytes};
+          tensor.batch_stride.typical(), tensor.row_stride.typical(), tensor.alignment_bytes,
+          tensor.heads.typical(),        tensor.head_stride.typical()};
       on_operand(std::string(tensor.name).c_str(), std::string(DataTypeName(tensor.dtype)).c_str(),
-                 tensor.transposed ? 1 : 0, numbers.data());
+                 tensor.transposed ? 1 : 0, numbers.data(), indices[tensor.name].data());
     }
   }
   return nullptr;

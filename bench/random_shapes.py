@@ -1,9 +1,10 @@
-"""Prints a shapes file of GEMMs drawn at random, the same number from each class."""
+"""Prints a shapes file of GEMMs or attention, drawn at random, the same number from each class."""
 
 import argparse
+import functools
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 # The batch, m, n, k and layout.
 Shape = tuple[int, int, int, int, str]
@@ -100,18 +101,57 @@ _CLASSES: dict[str, Callable[[], Shape]] = {
 }
 
 
+def _heads() -> tuple[int, int, int]:
+    """The query heads, the KV heads and their size, over a width of 2048 to 6144."""
+    size = random.choice((64, 128, 256))
+    group = random.choice((1, 2, 4, 8))
+    heads_kv = max(_between(2048, 6144) // size // group, 1)
+    return heads_kv * group, heads_kv, size
+
+
+def _attention(kind: str) -> tuple[object, ...]:
+    """The pass, batch, heads_q, heads_kv, seq_q, seq_kv, head_dim, mask and mask_size."""
+    heads_q, heads_kv, size = _heads()
+    if kind == "decode":
+        while heads_q == heads_kv:
+            heads_q, heads_kv, size = _heads()
+        keys = _between(1000, 16000)
+        return "fwd", _between(1, 64000 // keys), heads_q, heads_kv, 1, keys, size, "none", 0
+    tokens = _between(8000, 20000) if kind == "masked" else _between(500, 8000)
+    batch = max(_between(4000, 16000) // tokens, 1)
+    mask = (random.choice(("causal", "causal", "none")), 0)
+    if kind == "masked":
+        mask = (random.choice(("window", "document")), _between(400, 2000))
+    direction = "bwd" if kind == "backward" else "fwd"
+    return direction, batch, heads_q, heads_kv, tokens, tokens, size, *mask
+
+
+# Each operation's columns after the type, and its classes.
+_OPERATIONS: dict[str, tuple[str, Mapping[str, Callable[[], tuple[object, ...]]]]] = {
+    "gemm": ("batch,m,n,k,layout", _CLASSES),
+    "attention": (
+        "pass,batch,heads_q,heads_kv,seq_q,seq_kv,head_dim,mask,mask_size",
+        {k: functools.partial(_attention, k) for k in ("prefill", "masked", "decode", "backward")},
+    ),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seed", type=int)
     parser.add_argument("count", type=int, help="shapes per class")
-    parser.add_argument("classes", nargs="*", help=f"default: all of {', '.join(_CLASSES)}")
+    parser.add_argument("classes", nargs="*", help="default: all of the operation's")
+    parser.add_argument("--operation", choices=_OPERATIONS, default="gemm")
     options = parser.parse_args()
+    columns, classes = _OPERATIONS[options.operation]
+    if unknown := set(options.classes) - set(classes):
+        parser.error(f"the class {min(unknown)} is unknown; use {', '.join(classes)}")
     random.seed(options.seed)
-    print("name,class,dtype,batch,m,n,k,layout")
-    for name in options.classes or _CLASSES:
+    print(f"name,class,dtype,{columns}")
+    for name in options.classes or classes:
         for index in range(options.count):
             dtype = random.choice(("bf16", "bf16", "fp16"))
-            print(f"{name}.{index}", name, dtype, *_CLASSES[name](), sep=",")
+            print(f"{name}.{index}", name, dtype, *classes[name](), sep=",")
 
 
 if __name__ == "__main__":

@@ -5,12 +5,13 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from operands import Tensors
 
-# Enqueues one launch on the current stream, and returns its output.
-Contestant = Callable[[Tensors], torch.Tensor]
+# Enqueues one launch on the current stream, and returns its output, or several by name.
+Contestant = Callable[[Tensors], Any]
 
 _SAMPLE_US = 1000
 # Each sample is followed by a rest this many times as long. Without it, large products run into the
@@ -29,9 +30,11 @@ class _Graph:
         self._graph.capture_begin()
         # Outputs that a contestant allocates are kept for a cycle, so that they rotate too.
         outputs = {}
-        for launch in range(self.launches):
-            outputs[launch % len(sets)] = contestant(sets[launch % len(sets)])
-        self._graph.capture_end()
+        try:
+            for launch in range(self.launches):
+                outputs[launch % len(sets)] = contestant(sets[launch % len(sets)])
+        finally:
+            self._graph.capture_end()
 
     def sample_us(self) -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

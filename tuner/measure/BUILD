@@ -54,6 +54,10 @@ cc_library(
         "reference.h",
         "workload.h",
     ],
+    visibility = [
+        "//bench:__pkg__",
+        "//tuner:__subpackages__",
+    ],
     deps = [
         ":footprint",
         ":harness_cpu",

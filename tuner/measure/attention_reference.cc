@@ -226,7 +226,7 @@ class Reference {
     }
     const bool cpu = harness_.device().description().target().backend() == v1::CPU;
     const int64_t affordable =
-        std::max<int64_t>((int64_t{1} << (cpu ? 17 : 23)) / WidthOf(lines, of_key), 4);
+        std::max<int64_t>((int64_t{1} << (cpu ? 16 : 23)) / WidthOf(lines, of_key), 4);
     return most == kMostLines && affordable < count ? SampleLines(of_key, affordable) : lines;
   }
 
