@@ -4,6 +4,9 @@ cc_embed(
     name = "sources",
     srcs = [
         "//kernels/attention:sources",
+        "//kernels/attention/backward:sources",
+        "//kernels/attention/forward:sources",
+        "//kernels/attention/warp:sources",
         "//kernels/device:sources",
         "//kernels/gemm:sources",
         "//kernels/gemm/hopper:sources",
@@ -23,6 +26,11 @@ cc_library(
     ],
     deps = [
         ":sources",
+        "//kernels/attention/backward",
+        "//kernels/attention/cpu",
+        "//kernels/attention/cudnn",
+        "//kernels/attention/forward",
+        "//kernels/attention/warp",
         "//kernels/conv",
         "//kernels/family",
         "//kernels/gemm/cpu",

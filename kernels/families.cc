@@ -8,6 +8,11 @@
 #include <sstream>
 
 #include "absl/base/no_destructor.h"
+#include "kernels/attention/backward/family.h"
+#include "kernels/attention/cpu/family.h"
+#include "kernels/attention/cudnn/family.h"
+#include "kernels/attention/forward/family.h"
+#include "kernels/attention/warp/family.h"
 #include "kernels/conv/families.h"
 #include "kernels/gemm/cpu/family.h"
 #include "kernels/gemm/cublaslt/family.h"
@@ -30,8 +35,12 @@ std::vector<const Family*> ListFamilies() {
   for (const Family* family : gemm_families) {
     families.push_back(adapters->emplace_back(CreatePointwiseFamily(*family)).get());
   }
+  families.insert(families.end(), {&PortableAttentionFamily(), &DecodeAttentionFamily()});
+  families.push_back(&HopperAttentionBackwardFamily());
+  families.insert(families.end(), {&CpuAttentionFamily(), &CudnnAttentionFamily()});
   // A search reports the last vendor's default, which for a convolution is to be cuDNN's.
   families.insert(families.end(), {&CpuConvFamily(), &CudnnFamily()});
+  families.push_back(&HopperAttentionFamily());
   return families;
 }
 

@@ -4,7 +4,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "kernels/conv/families.h"
-#include "kernels/family/plan_builder.h"
+#include "kernels/family/cudnn_settings.h"
 #include "kernels/problem/conv_view.h"
 
 namespace tilesmith {
@@ -61,11 +61,7 @@ class Cudnn final : public Family {
     if (!problem.has_conv()) return absl::InvalidArgumentError("cuDNN takes a convolution");
     PlanBuilder plan(problem, target);
     v1::CudnnCall call = CallFor(problem, plan);
-    *call.mutable_settings() = config.parameters();
-    const auto kib = config.parameters().find("workspace_kib");
-    if (kib != config.parameters().end() && kib->second > 0) {
-      *call.mutable_workspace() = plan.Scratch(int64_t{kib->second} * 1024);
-    }
+    SetCudnnSettings(config, plan, call);
     *plan.AddLibraryCall().mutable_cudnn() = std::move(call);
     return std::move(plan).Finish(ConvView(problem.conv()).Flops());
   }

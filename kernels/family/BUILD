@@ -6,6 +6,7 @@ cc_library(
         "source_text.cc",
     ],
     hdrs = [
+        "cudnn_settings.h",
         "family.h",
         "parameters.h",
         "plan_builder.h",

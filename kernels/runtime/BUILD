@@ -31,6 +31,8 @@ cc_library(
         "cudnn.h",
         "cudnn_backend.cc",
         "cudnn_backend.h",
+        "cudnn_call.cc",
+        "cudnn_call.h",
         "discovery.cc",
         "launcher.cc",
         "vendor_library.h",

@@ -169,13 +169,14 @@ class CudaDevice final : public Device {
   }
 
   absl::StatusOr<const VendorLibrary*> LibraryFor(const v1::Step& step) {
-    if (!step.has_cublaslt() && !step.has_cudnn()) {
+    const bool is_cudnn = step.has_cudnn() || step.has_cudnn_attention();
+    if (!step.has_cublaslt() && !is_cudnn) {
       return absl::InvalidArgumentError("the plan has an unknown kind of step; upgrade Tilesmith");
     }
     const absl::MutexLock lock(mutex_);
-    std::unique_ptr<VendorLibrary>& library = step.has_cudnn() ? cudnn_ : cublaslt_;
+    std::unique_ptr<VendorLibrary>& library = is_cudnn ? cudnn_ : cublaslt_;
     if (!library) {
-      ASSIGN_OR_RETURN(library, (step.has_cudnn() ? OpenCudnn : OpenCublasLt)(driver_, context_));
+      ASSIGN_OR_RETURN(library, (is_cudnn ? OpenCudnn : OpenCublasLt)(driver_, context_));
     }
     return library.get();
   }

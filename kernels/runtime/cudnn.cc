@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <map>
+#include <numeric>
 #include <set>
 #include <string>
 #include <utility>
@@ -13,10 +15,9 @@
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
-#include "kernels/problem/data_type.h"
 #include "kernels/problem/expression.h"
 #include "kernels/runtime/arguments.h"
-#include "kernels/runtime/cudnn_backend.h"
+#include "kernels/runtime/cudnn_call.h"
 
 namespace tilesmith {
 namespace cudnn {
@@ -30,9 +31,6 @@ constexpr const char* kWorkspaceKib = "workspace_kib";
 // More than any engine has, and fewer than the types of knob that any cuDNN 9 knows.
 constexpr int kMostKnobs = 32;
 
-// The ids of x, w and y.
-constexpr std::array<int64_t, 3> kTensorIds = {'x', 'w', 'y'};
-
 // Each of cuDNN's lists is read until there are this many suggestions in all. PyTorch's benchmark
 // mode times the first ten engines that the first two lists give.
 constexpr std::array<std::pair<cudnnBackendHeurMode_t, size_t>, 3> kHeuristics = {
@@ -40,32 +38,6 @@ constexpr std::array<std::pair<cudnnBackendHeurMode_t, size_t>, 3> kHeuristics =
 
 // What the engines that are compiled at run time may take to build, together, for one problem.
 constexpr absl::Duration kCompileAllowance = absl::Seconds(1);
-
-// The operation of one pass, and its names for the parts that all passes have.
-struct PassNames {
-  cudnnBackendDescriptorType_t operation;
-  cudnnBackendAttributeName_t x, w, y, convolution, alpha, beta;
-};
-
-// By v1::Convolution::Pass.
-constexpr std::array<PassNames, 3> kPasses = {{
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
-}};
 
 // An engine's global index, with its knobs' values by their types.
 struct Choice {
@@ -125,35 +97,6 @@ absl::StatusOr<Choice> ReadChoice(const Api& api, Descriptor config) {
   return choice;
 }
 
-bool Allows(const v1::CudnnCall& call, absl::Span<const cudnnBackendNumericalNote_t> notes) {
-  const auto has = [&](cudnnBackendNumericalNote_t note) {
-    return std::ranges::count(notes, note) > 0;
-  };
-  const bool fp32 = call.dtype() == v1::FP32;
-  const bool tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
-  // A transform magnifies rounding errors, which leaves enough bits only of whole fp32 values, and
-  // only with small tiles.
-  const bool transforms = has(CUDNN_NUMERICAL_NOTE_FFT) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD);
-  if (transforms && (!fp32 || tensor_cores || has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13))) {
-    return false;
-  }
-  if (fp32 && tensor_cores && !call.numerics().allow_tf32()) return false;
-  if (has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) && !call.numerics().allow_nondeterminism()) {
-    return false;
-  }
-  return !has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) &&
-         !has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION);
-}
-
-// Engines that change the layout copy every tensor, with its channels padded.
-int64_t MostWorkspaceBytes(const v1::CudnnCall& call) {
-  int64_t elements = 0;
-  for (const v1::CudnnCall::Operand* tensor : {&call.x(), &call.w(), &call.y()}) {
-    elements += tensor->extents(0) * tensor->strides(0);
-  }
-  return (int64_t{1} << 30) + 4 * elements * ElementBytes(call.dtype());
-}
-
 // A cuDNN handle has one stream, so its users take turns.
 struct Handle {
   absl::Status SetStream(Stream stream) const {
@@ -167,56 +110,18 @@ struct Handle {
   mutable absl::Mutex mutex = {};
 };
 
-absl::StatusOr<Descriptor> MakeTensor(const v1::CudnnCall::Operand& tensor, v1::DataType dtype,
-                                      int64_t id, Descriptors& descriptors) {
-  cudnnDataType_t type = CUDNN_DATA_FLOAT;
-  if (Is16Bit(dtype)) type = dtype == v1::FP16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
-  return descriptors.Make(CUDNN_BACKEND_TENSOR_DESCRIPTOR,
-                          {{CUDNN_ATTR_TENSOR_DATA_TYPE, type},
-                           {CUDNN_ATTR_TENSOR_DIMENSIONS, tensor.extents()},
-                           {CUDNN_ATTR_TENSOR_STRIDES, tensor.strides()},
-                           {CUDNN_ATTR_TENSOR_UNIQUE_ID, id},
-                           {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, int64_t{16}}});
-}
-
-// cuDNN works out the groups from the channels of x and w.
-absl::StatusOr<Descriptor> MakeGraph(const Handle& handle, const v1::CudnnCall& call,
+absl::StatusOr<Descriptor> MakeGraph(const Handle& handle, const Call& call,
                                      Descriptors& descriptors) {
-  if (!v1::Convolution::Pass_IsValid(call.pass()) ||
-      (call.dtype() != v1::FP32 && !Is16Bit(call.dtype()))) {
-    return absl::InvalidArgumentError(
-        "a cuDNN call has an unknown pass or type; upgrade Tilesmith");
-  }
   // The stream of the last launch may be gone.
   RETURN_IF_ERROR(handle.SetStream(nullptr));
-  ASSIGN_OR_RETURN(const auto x, MakeTensor(call.x(), call.dtype(), kTensorIds[0], descriptors));
-  ASSIGN_OR_RETURN(const auto w, MakeTensor(call.w(), call.dtype(), kTensorIds[1], descriptors));
-  ASSIGN_OR_RETURN(const auto y, MakeTensor(call.y(), call.dtype(), kTensorIds[2], descriptors));
-  ASSIGN_OR_RETURN(
-      const Descriptor convolution,
-      descriptors.Make(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
-                       {{CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_DATA_FLOAT},
-                        {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION},
-                        {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, int64_t{call.stride_size()}},
-                        {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, call.padding()},
-                        {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, call.padding()},
-                        {CUDNN_ATTR_CONVOLUTION_DILATIONS, call.dilation()},
-                        {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, call.stride()}}));
-  const PassNames& names = kPasses[call.pass()];
-  ASSIGN_OR_RETURN(const Descriptor operation,
-                   descriptors.Make(names.operation, {{names.x, x},
-                                                      {names.w, w},
-                                                      {names.y, y},
-                                                      {names.convolution, convolution},
-                                                      {names.alpha, 1.0F},
-                                                      {names.beta, 0.0F}}));
+  ASSIGN_OR_RETURN(const Descriptor operation, call.MakeOperation(descriptors));
   return descriptors.Make(
       CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
       {{CUDNN_ATTR_OPERATIONGRAPH_OPS, operation}, {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle.raw}});
 }
 
 // Refuses an engine whose numerics the call does not allow.
-absl::StatusOr<Descriptor> MakeEngine(const v1::CudnnCall& call, Descriptor graph, int64_t index,
+absl::StatusOr<Descriptor> MakeEngine(const Call& call, Descriptor graph, int64_t index,
                                       Descriptors& descriptors) {
   ASSIGN_OR_RETURN(
       const Descriptor engine,
@@ -225,7 +130,7 @@ absl::StatusOr<Descriptor> MakeEngine(const v1::CudnnCall& call, Descriptor grap
   ASSIGN_OR_RETURN(const auto notes,
                    descriptors.List<cudnnBackendNumericalNote_t>(
                        engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
-  if (Allows(call, notes)) return engine;
+  if (call.Allows(notes)) return engine;
   return absl::FailedPreconditionError(
       absl::StrCat("the problem does not allow the numerics of cuDNN's engine ", index));
 }
@@ -260,42 +165,78 @@ absl::StatusOr<ExecutionPlan> MakePlan(const Handle& handle, Descriptor engine,
   return plan;
 }
 
-class Convolution final : public LoadedStep {
+// An execution plan with all that it was made from.
+class BuiltPlan {
  public:
-  Convolution(const Handle& handle, v1::CudnnCall call)
-      : handle_(handle),
-        call_(std::move(call)),
-        descriptors_(std::make_unique<Descriptors>(handle.api)) {}
-  Convolution(const Convolution&) = delete;
-  Convolution& operator=(const Convolution&) = delete;
+  explicit BuiltPlan(const Handle& handle)
+      : handle_(handle), descriptors_(std::make_unique<Descriptors>(handle.api)) {}
+  BuiltPlan(const BuiltPlan&) = delete;
+  BuiltPlan& operator=(const BuiltPlan&) = delete;
 
   // A plan may own modules.
-  ~Convolution() override {
+  ~BuiltPlan() {
     const ContextScope scope(handle_.driver, handle_.context);
     descriptors_.reset();
   }
 
-  absl::Status Build() {
-    ASSIGN_OR_RETURN(const Choice choice, ChoiceOf(call_.settings()));
-    const absl::MutexLock lock(handle_.mutex);
-    ASSIGN_OR_RETURN(const Descriptor graph, MakeGraph(handle_, call_, *descriptors_));
+  absl::Status Build(const Call& call, const Choice& choice) {
+    ASSIGN_OR_RETURN(const Descriptor graph, MakeGraph(handle_, call, *descriptors_));
     ASSIGN_OR_RETURN(const Descriptor engine,
-                     MakeEngine(call_, graph, choice.engine, *descriptors_));
+                     MakeEngine(call, graph, choice.engine, *descriptors_));
     ASSIGN_OR_RETURN(plan_, MakePlan(handle_, engine, choice, *descriptors_));
-    const auto kib = call_.settings().find(kWorkspaceKib);
-    if (CeilDiv(plan_.workspace_bytes, 1024) > (kib == call_.settings().end() ? 0 : kib->second)) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("this cuDNN's engine ", choice.engine,
-                       " needs more workspace than the plan has; tune with this version"));
-    }
     return absl::OkStatus();
   }
 
+  const ExecutionPlan& plan() const { return plan_; }
+
+ private:
+  const Handle& handle_;
+  std::unique_ptr<Descriptors> descriptors_;
+  ExecutionPlan plan_;
+};
+
+// Keeps the last plans that were built, since a search loads each of its candidates again for the
+// final, and building may mean compiling. Its user holds the handle's lock.
+class RecentPlans {
+ public:
+  explicit RecentPlans(const Handle& handle) : handle_(handle) {}
+
+  absl::StatusOr<std::shared_ptr<const BuiltPlan>> Get(const Call& call, const Choice& choice) {
+    constexpr size_t kMostPlans = 64;
+    Key key = {call.OperationKey(), choice};
+    const auto found = std::ranges::find(plans_, key, &Entry::first);
+    if (found != plans_.end()) return found->second;
+    auto built = std::make_shared<BuiltPlan>(handle_);
+    RETURN_IF_ERROR(built->Build(call, choice));
+    if (plans_.size() == kMostPlans) plans_.pop_front();
+    return plans_.emplace_back(std::move(key), std::move(built)).second;
+  }
+
+  void Clear() { plans_.clear(); }
+
+ private:
+  using Key = std::pair<std::string, Choice>;
+  using Entry = std::pair<Key, std::shared_ptr<const BuiltPlan>>;
+
+  const Handle& handle_;
+  std::deque<Entry> plans_;
+};
+
+class LoadedCall final : public LoadedStep {
+ public:
+  LoadedCall(const Handle& handle, Call call, std::shared_ptr<const BuiltPlan> built)
+      : handle_(handle), call_(std::move(call)), built_(std::move(built)) {}
+
   absl::Status Launch(const LaunchArguments& arguments) const override {
     Resolver resolver(arguments);
-    const std::array<void*, 3> pointers = {resolver.Pointer(call_.x().address()),
-                                           resolver.Pointer(call_.w().address()),
-                                           resolver.Pointer(call_.y().address())};
+    std::vector<void*> pointers;
+    for (const v1::CudnnCall::Operand* tensor : call_.Tensors()) {
+      pointers.push_back(resolver.Pointer(tensor->address()));
+    }
+    float scale = call_.is_attention() ? resolver.Scalar(0) : 0;
+    if (call_.is_attention()) pointers.push_back(&scale);
+    std::vector<int64_t> ids(pointers.size());
+    std::iota(ids.begin(), ids.end(), kFirstId);
     void* const workspace = resolver.Pointer(call_.workspace());
     RETURN_IF_ERROR(resolver.status());
     const ContextScope scope(handle_.driver, handle_.context);
@@ -303,35 +244,41 @@ class Convolution final : public LoadedStep {
     ASSIGN_OR_RETURN(const Descriptor pack,
                      descriptors.Make(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
                                       {{CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, pointers},
-                                       {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, kTensorIds},
+                                       {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids},
                                        {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace}}));
     const absl::MutexLock lock(handle_.mutex);
     RETURN_IF_ERROR(handle_.SetStream(arguments.stream));
     return handle_.api.Check(
-        handle_.api.cudnnBackendExecute(handle_.raw, plan_.descriptor.raw, pack.raw),
+        handle_.api.cudnnBackendExecute(handle_.raw, built_->plan().descriptor.raw, pack.raw),
         "cudnnBackendExecute");
   }
 
  private:
   const Handle& handle_;
-  v1::CudnnCall call_;
-  std::unique_ptr<Descriptors> descriptors_;
-  ExecutionPlan plan_;
+  Call call_;
+  std::shared_ptr<const BuiltPlan> built_;
 };
 
-// Engines that took longer than the whole allowance to compile, by pass and index.
+// Engines that took longer than the whole allowance to compile, by kind of call and index.
 using SlowEngines = std::set<std::pair<int, int64_t>>;
 
 // Collects the heuristics' engines that suit one call. Each is built as a plan's step would be, so
 // what is suggested can be loaded.
 class Survey {
  public:
-  Survey(const Handle& handle, const v1::CudnnCall& call, SlowEngines& slow_engines)
-      : handle_(handle), call_(call), slow_engines_(slow_engines), descriptors_(handle.api) {}
+  Survey(const Handle& handle, const Call& call, RecentPlans& plans, SlowEngines& slow_engines)
+      : handle_(handle),
+        call_(call),
+        plans_(plans),
+        slow_engines_(slow_engines),
+        descriptors_(handle.api) {}
 
   absl::StatusOr<std::vector<LibrarySettings>> Run() {
     ASSIGN_OR_RETURN(graph_, MakeGraph(handle_, call_, descriptors_));
-    for (const auto& [mode, enough] : kHeuristics) first_refusal_.Update(ReadList(mode, enough));
+    for (const auto& [mode, enough] : kHeuristics) {
+      // Every engine of attention is compiled for its problem, so only the default is tried.
+      first_refusal_.Update(ReadList(mode, call_.is_attention() ? 1 : enough));
+    }
     if (!suggestions_.empty()) return suggestions_;
     return absl::InternalError(absl::StrCat("no engine fits: ", first_refusal_.ok()
                                                                     ? "the heuristics list none"
@@ -367,29 +314,31 @@ class Survey {
                      descriptors.List<cudnnBackendBehaviorNote_t>(
                          engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT));
     const bool compiles = std::ranges::count(notes, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0;
-    const std::pair<int, int64_t> name = {call_.pass(), choice.engine};
+    const std::pair<int, int64_t> name = {call_.kind(), choice.engine};
     const auto too_slow = [] { return absl::InternalError("it takes too long to compile"); };
     if (compiles && (compiling_ > kCompileAllowance || slow_engines_.contains(name))) {
       return too_slow();
     }
     const absl::Time start = absl::Now();
-    const absl::StatusOr<ExecutionPlan> plan = MakePlan(handle_, engine, choice, descriptors);
+    const auto built = plans_.Get(call_, choice);
     const absl::Duration spent = compiles ? absl::Now() - start : absl::ZeroDuration();
     compiling_ += spent;
-    if (spent > kCompileAllowance) {
+    if (spent > kCompileAllowance && !call_.is_attention()) {
       slow_engines_.insert(name);
       return too_slow();
     }
-    RETURN_IF_ERROR(plan.status());
-    if (plan->workspace_bytes > MostWorkspaceBytes(call_)) {
+    RETURN_IF_ERROR(built.status());
+    const int64_t workspace_bytes = (*built)->plan().workspace_bytes;
+    if (workspace_bytes > call_.MostWorkspaceBytes()) {
       return absl::InternalError("it needs too much workspace");
     }
-    ASSIGN_OR_RETURN(suggestions_.emplace_back(), SettingsOf(choice, plan->workspace_bytes));
+    ASSIGN_OR_RETURN(suggestions_.emplace_back(), SettingsOf(choice, workspace_bytes));
     return absl::OkStatus();
   }
 
   const Handle& handle_;
-  const v1::CudnnCall& call_;
+  const Call& call_;
+  RecentPlans& plans_;
   SlowEngines& slow_engines_;
   Descriptors descriptors_;
   Descriptor graph_;
@@ -408,20 +357,30 @@ class Library final : public VendorLibrary {
 
   ~Library() override {
     const ContextScope scope(handle_.driver, handle_.context);
+    plans_.Clear();
     handle_.SetStream(nullptr).IgnoreError();
     handle_.api.cudnnDestroy(handle_.raw);
   }
 
   absl::StatusOr<std::unique_ptr<LoadedStep>> Load(const v1::Step& step) const override {
-    auto convolution = std::make_unique<Convolution>(handle_, step.cudnn());
-    RETURN_IF_ERROR(convolution->Build());
-    return convolution;
+    Call call(step);
+    ASSIGN_OR_RETURN(const Choice choice, ChoiceOf(call.settings()));
+    const absl::MutexLock lock(handle_.mutex);
+    ASSIGN_OR_RETURN(std::shared_ptr<const BuiltPlan> built, plans_.Get(call, choice));
+    const auto kib = call.settings().find(kWorkspaceKib);
+    if (CeilDiv(built->plan().workspace_bytes, 1024) >
+        (kib == call.settings().end() ? 0 : kib->second)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("this cuDNN's engine ", choice.engine,
+                       " needs more workspace than the plan has; tune with this version"));
+    }
+    return std::make_unique<LoadedCall>(handle_, std::move(call), std::move(built));
   }
 
   absl::StatusOr<std::vector<LibrarySettings>> Suggest(
       const v1::Step& step, const LaunchArguments& /*arguments*/) const override {
     const absl::MutexLock lock(handle_.mutex);
-    auto suggestions = Survey(handle_, step.cudnn(), slow_engines_).Run();
+    auto suggestions = Survey(handle_, Call(step), plans_, slow_engines_).Run();
     // A search goes on without a library that suggests nothing, so the reason would be lost.
     LOG_IF(WARNING, !suggestions.ok()) << "cuDNN: " << suggestions.status().message();
     return suggestions;
@@ -429,6 +388,7 @@ class Library final : public VendorLibrary {
 
  private:
   Handle handle_;
+  mutable RecentPlans plans_ ABSL_GUARDED_BY(handle_.mutex){handle_};
   mutable SlowEngines slow_engines_ ABSL_GUARDED_BY(handle_.mutex);
 };
 

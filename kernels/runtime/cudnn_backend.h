@@ -46,6 +46,7 @@ struct Descriptor {
 static_assert(sizeof(Descriptor) == sizeof(cudnnBackendDescriptor_t));
 
 constexpr auto TypeOf(const Descriptor* /*values*/) { return CUDNN_TYPE_BACKEND_DESCRIPTOR; }
+constexpr auto TypeOf(const bool* /*values*/) { return CUDNN_TYPE_BOOLEAN; }
 constexpr auto TypeOf(const cudnnBackendBehaviorNote_t* /*values*/) {
   return CUDNN_TYPE_BEHAVIOR_NOTE;
 }
