@@ -6,23 +6,25 @@ namespace tilesmith::attention::backward {
 namespace {
 
 bool Fits(const Task& task, const Shape& shape) {
-  // Soft-capping keeps P apart from its product with the derivative, as starting early does.
-  Shape held = shape;
-  if (task.traits.softcap != 0 && (shape.pass == kFused || shape.pass == kKeys)) held.early = 1;
-  return held.IsValid() && shape.SharedBytes() <= task.target.shared_memory_bytes() &&
+  return shape.IsValid() && shape.SharedBytes() <= task.target.shared_memory_bytes() &&
          (task.traits.block_mask == 0 || kBlockSide % shape.columns == 0);
 }
 
-// The queries' pass takes all the buffers that there is room for.
-std::optional<Shape> QueriesShape(const Task& task, Shape shape, int columns) {
-  shape.pass = kQueries;
-  shape.columns = columns;
-  shape.shares = 1;
-  shape.early = 0;
-  for (const auto& [stages, kept] : {std::pair{4, 2}, {3, 2}, {3, 1}, {2, 1}}) {
-    shape.stages = stages;
-    shape.kept = kept;
-    if (Fits(task, shape)) return shape;
+// A pass takes the buffers that there is room for, stages first.
+std::optional<Shape> ShapeOf(const Task& task, int pass, int columns, int shares) {
+  Shape shape = {.pass = pass,
+                 .x_size = task.view.head_dim,
+                 .y_size = task.view.value_dim,
+                 .columns = columns,
+                 .shares = shares};
+  // Soft-capping needs the registers of an early start anyway. A fused pass gains nothing by it.
+  const bool must = task.traits.softcap != 0 && (pass == kFused || pass == kKeys);
+  for (shape.early = must || pass == kKeys ? 1 : 0; shape.early >= (must ? 1 : 0); --shape.early) {
+    for (const auto& [stages, kept] : {std::pair{4, 2}, {3, 2}, {4, 1}, {3, 1}, {2, 1}}) {
+      shape.stages = stages;
+      shape.kept = kept;
+      if (Fits(task, shape)) return shape;
+    }
   }
   return std::nullopt;
 }
@@ -48,59 +50,45 @@ int64_t Task::Lines(bool of_keys) const {
 }
 
 std::vector<Shape> ShapesOf(const Task& task, const Choice& choice) {
-  const Shape keys = {.pass = choice.pass,
-                      .x_size = task.view.head_dim,
-                      .y_size = task.view.value_dim,
-                      .columns = choice.columns,
-                      .stages = choice.stages,
-                      .kept = choice.kept,
-                      .shares = choice.shares,
-                      .early = choice.early,
-                      .ping_pong = choice.pass == kDivided ? 0 : choice.ping_pong};
-  if (choice.pass == kQueries || !Fits(task, keys)) return {};
+  std::optional<Shape> keys = ShapeOf(task, choice.pass, choice.columns, choice.shares);
+  if (!keys || choice.pass == kQueries) return {};
   if (choice.pass == kFused) {
     if (choice.query_columns != 0) return {};
     if (choice.unordered != 0 && !task.problem.numerics().allow_nondeterminism()) return {};
-    return {keys};
+    keys->ping_pong = choice.ping_pong;
+    return {*keys};
   }
-  std::optional<Shape> queries = QueriesShape(task, keys, choice.query_columns);
-  if (!queries || choice.shares != 1 || choice.unordered != 0) return {};
-  queries->ping_pong = choice.ping_pong;
-  return {keys, *queries};
+  const std::optional<Shape> queries = ShapeOf(task, kQueries, choice.query_columns, 1);
+  if (!queries || choice.shares != 1 || choice.ping_pong != 0 || choice.unordered != 0) return {};
+  return {*keys, *queries};
 }
 
 std::vector<Choice> KernelChoices(const Task& task) {
+  // The widest steps that fit, up to `count` of them.
+  const auto widths = [&](int pass, size_t count) {
+    std::vector<int> found;
+    for (const int columns : {128, 96, 64, 48, 32}) {
+      if (found.size() < count && ShapeOf(task, pass, columns, 1)) found.push_back(columns);
+    }
+    return found;
+  };
   std::vector<Choice> choices;
-  const auto legal = [&](const Choice& choice) { return !ShapesOf(task, choice).empty(); };
-  // Offers the choice with the most stages that fit, and with each way of ordering its products.
-  const auto offer = [&](Choice choice) {
-    choice.stages = kMostStages;
-    while (choice.stages >= 2 && !legal(choice)) --choice.stages;
-    for (choice.early = 0; choice.early < 2; ++choice.early) {
-      for (choice.ping_pong = 0; choice.ping_pong < 2; ++choice.ping_pong) {
-        if (legal(choice)) choices.push_back(choice);
+  for (const int columns : widths(kFused, 1)) {
+    for (const int shares : {2, 1}) {
+      for (const int ping_pong : {1, 0}) {
+        choices.push_back({.columns = columns, .shares = shares, .ping_pong = ping_pong});
       }
     }
-  };
-  for (const int columns : {64, 128}) {
-    offer({.columns = columns, .shares = 2});
-    offer({.columns = columns, .kept = 2});
-    offer({.columns = columns});
   }
-  const Shape sizes = {.x_size = task.view.head_dim, .y_size = task.view.value_dim};
-  int widths = 0;
-  for (const int query_columns : {128, 96, 64, 48, 32}) {
-    if (!QueriesShape(task, sizes, query_columns) || ++widths > 2) continue;
-    const size_t before = choices.size();
-    for (const int columns : {128, 96, 64, 48, 32}) {
-      if (choices.size() > before) break;
-      offer({.pass = kKeys, .columns = columns, .query_columns = query_columns});
-    }
-    if (sizes.TokenBytes() <= 512) continue;
-    for (const int columns : {96, 64, 48}) {
-      offer({.pass = kDivided, .columns = columns, .query_columns = query_columns});
+  const bool is_large = ChunksOf(task.view.head_dim) + ChunksOf(task.view.value_dim) > 4;
+  for (const int query_columns : widths(kQueries, 1)) {
+    for (const int pass : {kKeys, kDivided}) {
+      for (const int columns : widths(pass, pass == kKeys ? 1 : (is_large ? 2 : 0))) {
+        choices.push_back({.pass = pass, .columns = columns, .query_columns = query_columns});
+      }
     }
   }
+  std::erase_if(choices, [&](const Choice& choice) { return ShapesOf(task, choice).empty(); });
   return choices;
 }
 

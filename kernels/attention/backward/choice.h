@@ -14,14 +14,12 @@ namespace tilesmith::attention::backward {
 struct Choice {
   int pass = kFused;
   int columns = 0;
-  int stages = 0;
-  int kept = 1;
   int shares = 1;
-  int early = 0;
   int ping_pong = 0;
   int query_columns = 0;
   int splits = 1;
   int band = 1;
+  int rounds = 1;
   int unordered = 0;
 };
 

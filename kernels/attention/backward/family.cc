@@ -17,19 +17,23 @@ namespace {
 
 constexpr int kMostSplits = 32;
 constexpr int kMostBand = 128;
+constexpr int kMostRounds = 4;
 
 constexpr Parameter<Choice> kParameters[] = {
-    {"pass", &Choice::pass, kDivided},        {"columns", &Choice::columns, 128},
-    {"stages", &Choice::stages, kMostStages}, {"kept", &Choice::kept, 2},
-    {"shares", &Choice::shares, 2},           {"early", &Choice::early, 1},
-    {"ping_pong", &Choice::ping_pong, 1},     {"query_columns", &Choice::query_columns, 128},
-    {"splits", &Choice::splits, kMostSplits}, {"band", &Choice::band, kMostBand},
+    {"pass", &Choice::pass, kDivided},
+    {"columns", &Choice::columns, 128},
+    {"shares", &Choice::shares, 2},
+    {"ping_pong", &Choice::ping_pong, 1},
+    {"query_columns", &Choice::query_columns, 128},
+    {"splits", &Choice::splits, kMostSplits},
+    {"band", &Choice::band, kMostBand},
+    {"rounds", &Choice::rounds, kMostRounds},
     {"unordered", &Choice::unordered, 1},
 };
 
 // Of the configs that run the same binaries, one that is expected to be this much slower than the
 // best is not offered.
-constexpr double kHopelessRatio = 1.12;
+constexpr double kHopelessRatio = 1.15;
 
 bool Takes(const v1::Problem& problem) {
   return problem.has_attention() && problem.attention().pass() == v1::Attention::BACKWARD;
@@ -50,10 +54,15 @@ void AddSchedules(const Task& task, Choice choice, std::vector<Ranked>& ranked) 
   const auto first = std::ssize(ranked);
   for (choice.splits = 1; choice.splits <= kMostSplits; choice.splits *= 2) {
     for (choice.band = 1; choice.band <= kMostBand; choice.band *= 2) {
-      for (choice.unordered = 0; choice.unordered <= (may_race ? 1 : 0); ++choice.unordered) {
-        ranked.push_back({model.Microseconds(choice), choice, code});
+      const bool takes_all = choice.band >= task.Lines(true) * choice.splits;
+      for (const int rounds : {1, kMostRounds}) {
+        if (rounds > 1 && (takes_all || !model.HasShortBlocks())) continue;
+        choice.rounds = rounds;
+        for (choice.unordered = 0; choice.unordered <= (may_race ? 1 : 0); ++choice.unordered) {
+          ranked.push_back({model.Microseconds(choice), choice, code});
+        }
       }
-      if (choice.band >= task.Lines(true) * choice.splits) break;
+      if (takes_all) break;
     }
     if (blocks * choice.splits >= 4 * task.target.units()) break;
   }

@@ -12,7 +12,7 @@ constexpr double kLaunchUs = 2;
 constexpr double kBlockUs = 2;
 // From one block's sum to the next one's in the same tile of dQ.
 constexpr double kTurnUs = 1.5;
-constexpr double kProductShare = 0.75;
+constexpr double kProductShare = 0.73;
 constexpr double kMemoryShare = 0.8;
 
 double StepMicroseconds(const Task& task, const Shape& shape) {
@@ -47,15 +47,18 @@ double PassMicroseconds(const Task& task, const Choice& choice, const Shape& sha
   const double mean_us = total_us / blocks;
   const double waves = blocks / units;
   const double evenness = std::pow(mean_us / longest_us, 3);
-  double us = std::max(total_us / units + evenness * (std::ceil(waves) - waves) * mean_us,
-                       total_us / units * (1 - band / lines) + longest_us * (1 - evenness / 2));
+  const double later = shape.KeepsKeys() && choice.rounds > 1 ? 0.25 : 0;
+  double us =
+      std::max(total_us / units + evenness * (std::ceil(waves) - waves) * mean_us,
+               total_us / units * (1 - band / lines) * (1 - later) - mean_us / 2 + longest_us);
   us = std::max(us, longest_us);
-  const double abreast = std::clamp(units / band, 1.0, blocks / lines);
-  if (shape.pass == kFused && choice.unordered == 0) us += kTurnUs * (abreast - 1);
-  const double bytes =
-      static_cast<double>(steps.total) * (shape.StageBytes() + 2 * shape.ShareBytes()) / abreast +
-      2 * blocks * shape.KeptBytes();
-  return std::pow(std::pow(us, 4) + std::pow(MoveMicroseconds(task, bytes), 4), 0.25);
+  if (shape.pass == kFused && choice.unordered == 0) {
+    const double chain = std::clamp(units / band, 1.0, blocks / lines) - 1;
+    us += chain / 2 * (kTurnUs + waves * std::max(kTurnUs - band * mean_us / units, 0.0) / 2);
+  }
+  const double reach = band * mean_us / step_us * (shape.StageBytes() + shape.ShareBytes());
+  if (!shape.KeepsKeys()) return us;
+  return us * (1 + 0.04 * std::log2(std::max(2 * reach / task.target.cache_bytes(), 1.0)));
 }
 
 }  // namespace
@@ -63,6 +66,12 @@ double PassMicroseconds(const Task& task, const Choice& choice, const Shape& sha
 Model::Model(const Task& task, std::vector<Shape> shapes)
     : task_(task), shapes_(std::move(shapes)) {
   for (const Shape& shape : shapes_) steps_.emplace_back(task, shape, kSampledBlocks);
+}
+
+bool Model::HasShortBlocks() const {
+  const Steps& steps = steps_[0];
+  return task_.traits.causal != 0 && task_.traits.lengths != kPacked &&
+         steps.total / steps.blocks < steps.longest * 3 / 4;
 }
 
 double Model::Microseconds(const Choice& choice) const {

@@ -12,6 +12,9 @@ class Model {
  public:
   Model(const Task& task, std::vector<Shape> shapes);
 
+  // Whether the last blocks of a line of keys are much shorter than the first.
+  bool HasShortBlocks() const;
+
   double Microseconds(const Choice& choice) const;
 
  private:

@@ -16,14 +16,19 @@ struct Maps {
   TensorMap streamed[2];
 };
 
-// Blocks of rows are taken by ticket: band by band, then in the order of their rows, then line by
-// line. A fused block waits only for those before it in its line, which are thus running or done.
+// Blocks of rows are taken by ticket: round by round, band by band, in the order of their rows, and
+// line by line. A fused block waits only for those before it in its line, which are thus running or
+// done.
 struct Schedule {
   Tiles blocks;
   // Each split of a line counts as one.
   u32 lines;
-  // The lines that are worked on together, and share the cache.
+  // The lines that are worked on together. With few, a line's blocks follow each other closely and
+  // share the cache. With too few, they wait for each other.
   u32 band;
+  // Each round but the last takes the first half of every line's remaining blocks, and doubles the
+  // band. Under a causal mask that leaves the short blocks to even out the end.
+  u32 rounds;
   // Fused: blocks add to dQ in order. Otherwise only the first and the last keep their places.
   u32 ordered;
 };

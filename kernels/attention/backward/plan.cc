@@ -122,7 +122,7 @@ class Planner {
     kernel.Int32(shape.Rows()).Int32(task_.TilesPerLine(keys, shape.Rows()));
     const Expr lines = Expr(task_.Lines(keys)) * splits;
     kernel.Int32(lines).Int32(Min(lines, BandOf(task_, choice_, shape)));
-    kernel.Int32(choice_.unordered != 0 ? 0 : 1);
+    kernel.Int32(keys ? choice_.rounds : 1).Int32(choice_.unordered != 0 ? 0 : 1);
 
     const Steps steps(task_, shape, std::numeric_limits<int>::max());
     Expr flops = Expr(steps.total) * StepFlops(shape);

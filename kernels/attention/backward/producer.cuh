@@ -32,15 +32,30 @@ class Producer {
     if (threadIdx.x % 32 == 0) ticket = atomicAdd(workspace_.tickets + (kKeepsKeys ? 0 : 1), 1);
     ticket = Uniform(ticket);
     const u32 blocks = schedule_.blocks.per_line;
-    if (ticket >= schedule_.lines * blocks) return false;
+    const u32 lines = schedule_.lines;
+    if (ticket >= lines * blocks) return false;
+    u32 band = schedule_.band;
+    u32 count = blocks;
+    u32 block = 0;
+#pragma unroll 1
+    for (u32 round = 1; round < schedule_.rounds; ++round, band *= 2) {
+      count = (count + 1) / 2;
+      if (ticket < lines * count) break;
+      ticket -= lines * count;
+      block += count;
+      count = blocks - block;
+    }
     // The short band comes first: the last one has to even out the end.
-    const u32 rest = schedule_.lines % schedule_.band;
-    const bool is_short = ticket < rest * blocks;
-    const u32 band = is_short ? rest : schedule_.band;
-    if (!is_short) ticket -= rest * blocks;
-    const u32 line = (is_short ? 0 : rest) + ticket / band / blocks * band + ticket % band;
-    // Under a causal mask the first keys and the last queries take longest.
-    const u32 block = kKeepsKeys ? ticket / band % blocks : blocks - 1 - ticket / band % blocks;
+    u32 line = lines % band;
+    if (ticket < line * count) {
+      band = line;
+      line = 0;
+    }
+    ticket -= line * count;
+    line += ticket / band / count * band + ticket % band;
+    block += ticket / band % count;
+    // The first keys and the last queries take longest.
+    if constexpr (!kKeepsKeys) block = blocks - 1 - block;
     split_ = line % Splits();
     work_.number = line * blocks + block;
     work_.tile = schedule_.blocks.At(
@@ -141,6 +156,21 @@ class Producer {
     ++works_;
   }
 
+  // The consumers read the bias themselves, since its rows may start anywhere.
+  TILESMITH_INLINE void PrefetchBias(const Step& step) const {
+    constexpr int kLines = (kKeepsKeys ? kRows : kColumns) / 64 + 1;
+    const Sequence& sequence = work_.tile.sequence;
+    const int query = kKeepsKeys ? step.column : work_.tile.token;
+    const int key = kKeepsKeys ? work_.tile.token : step.column;
+#pragma unroll 1
+    for (int i = threadIdx.x % 32; i < (kKeepsKeys ? kColumns : kRows) * kLines; i += 32) {
+      const int token = sequence.query_start + Least(query + i / kLines, sequence.queries - 1);
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(
+          arguments_.bias.Row(sequence.batch, step.head, token) + sequence.key_start +
+          Least(key + i % kLines * 64, sequence.keys - 1)));
+    }
+  }
+
   TILESMITH_INLINE void LoadStep(Step step) {
     Control& control = TheControl();
     const Sequence& sequence = work_.tile.sequence;
@@ -158,6 +188,7 @@ class Producer {
       step.is_last = step.turn + 1 == Contributors(arguments_, sequence, step.head, step.column,
                                                    kColumns, sequence.keys);
     }
+    if constexpr (kTraits.bias) PrefetchBias(step);
     Use(control.stage_empty, kShape.stages, steps_).AwaitPrevious();
     if (ElectOne()) {
       const u32 base = SharedAddress(shared);
