@@ -52,17 +52,17 @@ TEST_F(EstimateTest, TuningAModelMeasuresTheProductsOfItsEstimate) {
   EXPECT_EQ(Estimate(model).breakdown().measured_us(), 0);
 
   const Outcome tuned = Run("tune --budget 0.05 --json " + model);
-  EXPECT_THAT(tuned.err, ContainsRegex("Left out.*sdpa"));
+  EXPECT_THAT(tuned.err, ContainsRegex("Left out.*rms_norm"));
   const std::vector<v1::Answer> answers = AnswersOf(tuned);
-  ASSERT_EQ(answers.size(), 4);
+  ASSERT_EQ(answers.size(), 5);
   const auto us = [&](int position) { return answers[position].latency().us(); };
   // The attention's first product and the MLP's have the same shape.
-  EXPECT_NEAR(Estimate(model).breakdown().measured_us(), 2 * (2 * us(0) + us(1) + us(2)) + us(3),
-              1e-3);
+  EXPECT_NEAR(Estimate(model).breakdown().measured_us(),
+              2 * (2 * us(0) + us(1) + us(2) + us(3)) + us(4), 1e-3);
   const v1::Estimate head = Estimate("gemm 2x40x16 --layout nt --target cpu");
   EXPECT_EQ(head.source(), v1::Answer::MEASURED);
-  EXPECT_EQ(head.latency().us(), us(3));
-  EXPECT_EQ(Results().size(), 4);
+  EXPECT_EQ(head.latency().us(), us(4));
+  EXPECT_EQ(Results().size(), 5);
 }
 
 TEST_F(EstimateTest, PrintsTheTableOfModules) {

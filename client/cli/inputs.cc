@@ -26,7 +26,7 @@ absl::StatusOr<std::vector<Shape>> ShapesOfModel(const ModelChoice& choice) {
   ASSIGN_OR_RETURN(const ModelGraph model, GraphOf(choice));
   ASSIGN_OR_RETURN(TunableParts parts, TunablePartsOf(model.graph));
   PrintNote(absl::StrCat(model.name, ": ", parts.shapes.size(),
-                         " different GEMMs. Left out, since they cannot be tuned: ",
+                         " different problems. Left out, since they cannot be tuned: ",
                          absl::StrJoin(parts.left_out, ", ")));
   return std::move(parts.shapes);
 }

@@ -178,7 +178,8 @@ class Builder {
   }
 
   void Attend(int64_t key_value_heads, int64_t d_qk, int64_t d_v, int64_t window) {
-    v1::Node::Attention& attention = *Add("sdpa", "attention").mutable_attention();
+    v1::Node& forward = Add("sdpa", "attention");
+    v1::Node::Attention& attention = *forward.mutable_attention();
     attention.set_batch(step_.batch);
     attention.set_heads_q(heads_);
     attention.set_heads_kv(key_value_heads);
@@ -190,8 +191,31 @@ class Builder {
     attention.set_align_end(model_.causal);
     attention.set_window(window);
     if (training()) {
-      *Add("sdpa_backward", "attention", v1::BACKWARD).mutable_attention() = attention;
+      v1::Node& backward = Add("sdpa_backward", "attention", v1::BACKWARD);
+      *backward.mutable_attention() = attention;
+      MakeTunable(backward);
     }
+    MakeTunable(forward);
+  }
+
+  // Restates a node of attention as a problem, unless no kernel takes its sizes or type.
+  void MakeTunable(v1::Node& node) const {
+    const v1::Node::Attention& sizes = node.attention();
+    v1::Problem problem;
+    v1::Attention& attention = *problem.mutable_attention();
+    attention.set_batch(sizes.batch());
+    attention.set_heads_q(sizes.heads_q());
+    attention.set_heads_kv(sizes.heads_kv());
+    attention.set_seq_q(sizes.seq_q());
+    attention.set_seq_kv(sizes.seq_kv());
+    attention.set_head_dim(sizes.d_qk());
+    attention.set_value_dim(sizes.d_v());
+    attention.set_dtype(step_.dtype);
+    attention.set_window(sizes.window());
+    attention.set_log_sum_exp(training());
+    if (sizes.causal()) attention.set_causal(v1::Attention::BOTTOM_RIGHT);
+    if (node.phase() == v1::BACKWARD) attention.set_pass(v1::Attention::BACKWARD);
+    if (Canonicalize(problem).ok()) *node.mutable_problem() = std::move(problem);
   }
 
   // These two return the width of the heads' outputs.

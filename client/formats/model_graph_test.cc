@@ -29,14 +29,16 @@ std::vector<std::string> Problems(const std::string& json, const ModelStep& step
   const TunableParts parts = TunablePartsOf(GraphOf(json, step)).value();
   std::vector<std::string> problems;
   problems.reserve(parts.shapes.size());
-  for (const Shape& shape : parts.shapes) problems.push_back(Describe(shape.problem));
+  for (const Shape& shape : parts.shapes) {
+    if (shape.problem.has_gemm()) problems.push_back(Describe(shape.problem));
+  }
   return problems;
 }
 
 uint64_t GemmFlops(const std::string& json, const ModelStep& step) {
   const v1::Graph graph = GraphOf(json, step);
   const auto flops = [](const v1::Node& node) {
-    return node.has_problem() ? DenseFlops(Canonicalize(node.problem()).value()) : 0;
+    return node.problem().has_gemm() ? DenseFlops(Canonicalize(node.problem()).value()) : 0;
   };
   uint64_t total = 0;
   for (const v1::Node& node : graph.nodes()) {

@@ -67,10 +67,13 @@ void ExpectRefusal(const absl::Status& status, StatusCode code, const std::strin
 TEST(CountsTest, MatchKnownValues) {
   EXPECT_EQ(Dense("op: 'sdpa' attention { heads_q: 12 seq_q: 64 d_qk: 64 }"), 12'582'912);
   const v1::Estimate causal =
-      OfNode("op: 'sdpa' attention { heads_q: 32 heads_kv: 8 seq_q: 8192 d_qk: 128 causal: true }");
+      OfNode("op: 'sdpa' attention { heads_q: 32 heads_kv: 8 seq_q: 8192 d_qk: 128 causal: true }",
+             "h100");
   EXPECT_EQ(causal.flops().dense(), 1'099'511'627'776);
   EXPECT_EQ(causal.flops().useful(), 549'822'922'752);
   EXPECT_EQ(causal.bytes(), 2 * 2 * (32 + 8) * 8192 * 128);
+  // A kernel's tiles reach past the diagonal, where a roofline counts only what is useful.
+  EXPECT_GT(causal.flops().executed(), causal.flops().useful());
   EXPECT_EQ(Dense("op: 'conv' conv { batch: 2 in_channels: 4 out_channels: 4 groups: 4"
                   " extent: [8, 8] kernel: 3 stride: 2 transposed: true }"),
             9'216);

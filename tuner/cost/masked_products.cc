@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "absl/numeric/int128.h"
+#include "kernels/problem/attention_counts.h"
 #include "kernels/problem/data_type.h"
 #include "proto/status.h"
 #include "tuner/cost/products.h"
@@ -12,52 +12,27 @@ namespace {
 
 using Attention = v1::Node::Attention;
 
-// The sums over the sequences of one head.
-struct Sequences {
-  Count queries;
-  // Those that some query sees.
-  Count keys;
-  Count pairs;
-  Count unmasked_pairs;
-};
+Count Narrow(absl::uint128 count) {
+  return absl::Uint128Low64(std::min(count, absl::uint128(UINT64_MAX)));
+}
 
-// The pairs of a query i and a key j with j <= i + diagonal.
-absl::int128 PairsUpTo(int64_t diagonal, int64_t queries, int64_t keys) {
-  // The sum of min(t, keys) for t from 1 to `end`.
-  const auto ramp = [keys](int64_t end) {
-    const absl::int128 rising = std::clamp<int64_t>(end, 0, keys);
-    return rising * (rising + 1) / 2 + absl::int128(std::max<int64_t>(end - keys, 0)) * keys;
+// Counts the sequences under the problem's masks, and gives it their lengths.
+absl::StatusOr<AttentionCounts> SumSequences(const Attention& attention, v1::Attention& problem) {
+  AttentionCounts sums;
+  const auto all_alike = [&](int64_t batch, int64_t queries, int64_t keys) {
+    problem.set_batch(batch);
+    problem.set_seq_q(queries);
+    problem.set_seq_kv(keys);
+    sums.Add(batch, queries, keys, problem.causal(), problem.window());
+    return sums;
   };
-  return ramp(queries + diagonal) - ramp(diagonal);
-}
-
-void AddSequences(const Attention& attention, Count times, int64_t queries, int64_t keys,
-                  Sequences& sums) {
-  const Count pairs = Count(queries) * keys;
-  Count unmasked = pairs;
-  if (attention.causal() && !pairs.overflowed()) {
-    const int64_t diagonal = attention.align_end() ? keys - queries : 0;
-    const int64_t window = attention.window() > 0 ? attention.window() : queries + keys;
-    unmasked = static_cast<uint64_t>(PairsUpTo(diagonal, queries, keys) -
-                                     PairsUpTo(diagonal - window, queries, keys));
-    keys = std::min(keys, queries + diagonal) - std::clamp<int64_t>(diagonal - window + 1, 0, keys);
-  }
-  sums.queries += times * queries;
-  sums.keys += times * (queries > 0 ? keys : 0);
-  sums.pairs += times * pairs;
-  sums.unmasked_pairs += times * unmasked;
-}
-
-absl::StatusOr<Sequences> SumSequences(const Attention& attention) {
-  Sequences sums;
   if (attention.lens_q().empty() && attention.lens_kv().empty()) {
     const int64_t batch = attention.has_batch() ? attention.batch() : 1;
     const int64_t keys = attention.has_seq_kv() ? attention.seq_kv() : attention.seq_q();
     RETURN_IF_ERROR(CheckSizes({{"attention.batch", batch},
                                 {"attention.seq_q", attention.seq_q()},
                                 {"attention.seq_kv", keys}}));
-    AddSequences(attention, batch, attention.seq_q(), keys, sums);
-    return sums;
+    return all_alike(batch, attention.seq_q(), keys);
   }
   const auto& queries = attention.lens_q();
   const auto& keys = attention.lens_kv().empty() ? queries : attention.lens_kv();
@@ -70,11 +45,17 @@ absl::StatusOr<Sequences> SumSequences(const Attention& attention) {
   }
   for (int i = 0; i < queries.size(); ++i) {
     RETURN_IF_ERROR(CheckSizes({{"attention.lens_q", queries[i]}, {"attention.lens_kv", keys[i]}}));
-    if (!attention.lengths_unknown()) AddSequences(attention, 1, queries[i], keys[i], sums);
   }
   if (attention.lengths_unknown()) {
-    AddSequences(attention, queries.size(), std::ranges::max(queries), std::ranges::max(keys),
-                 sums);
+    return all_alike(queries.size(), std::ranges::max(queries), std::ranges::max(keys));
+  }
+  v1::Attention::Packed& packed = *problem.mutable_packed();
+  packed.add_query_offsets(0);
+  packed.add_key_offsets(0);
+  for (int i = 0; i < queries.size(); ++i) {
+    sums.Add(1, queries[i], keys[i], problem.causal(), problem.window());
+    packed.add_query_offsets((Expr(packed.query_offsets(i)) + queries[i]).typical());
+    packed.add_key_offsets((Expr(packed.key_offsets(i)) + keys[i]).typical());
   }
   return sums;
 }
@@ -136,18 +117,31 @@ absl::StatusOr<Launches> LowerAttention(const Site& site) {
   if (std::isnan(hint) || (hint != 0 && !site.op.starts_with("flex_"))) {
     return Refuse("attention.sparsity_hint", "only flex_attention takes one, from 0 to 1");
   }
-  ASSIGN_OR_RETURN(const Sequences sums, SumSequences(attention));
-
-  // Backward computes the scores again, then the gradients of the scores, V, Q and K.
   const bool backward = site.op.ends_with("_backward");
-  const Count per_pair = Count(2) * heads_q * (backward ? 3 * d_qk + 2 * d_v : d_qk + d_v);
   Work work;
+  v1::Attention& problem = *work.problem.emplace().mutable_attention();
+  problem.set_heads_q(heads_q);
+  problem.set_heads_kv(heads_kv);
+  problem.set_head_dim(d_qk);
+  problem.set_value_dim(d_v);
+  problem.set_dtype(site.dtype);
+  problem.set_window(attention.window());
+  if (backward) problem.set_pass(v1::Attention::BACKWARD);
+  if (attention.causal()) {
+    problem.set_causal(attention.align_end() ? v1::Attention::BOTTOM_RIGHT
+                                             : v1::Attention::TOP_LEFT);
+  }
+  ASSIGN_OR_RETURN(const AttentionCounts sums, SumSequences(attention, problem));
+  // A hint does not say which blocks are skipped, and a problem's value size cannot be 0.
+  if (hint > 0 || d_v == 0) work.problem.reset();
+
+  const Count per_pair = Count(heads_q) * FlopsPerPair(d_qk, d_v, backward);
   work.dtype = site.dtype;
-  work.dense = Thin(sums.pairs * per_pair, hint);
+  work.dense = Thin(Narrow(sums.pairs) * per_pair, hint);
   // The hint and the causal flag may describe the same blocks.
-  work.useful = std::min(work.dense, sums.unmasked_pairs * per_pair);
+  work.useful = std::min(work.dense, Narrow(sums.seen_pairs) * per_pair);
   // Q, K, V and the output, and going backward the gradient of each.
-  work.bytes = (sums.queries * heads_q + sums.keys * heads_kv) * (d_qk + d_v) *
+  work.bytes = (Narrow(sums.queries) * heads_q + Narrow(sums.seen_keys) * heads_kv) * (d_qk + d_v) *
                ElementBytes(site.dtype) * (backward ? 2 : 1);
   return Launches{work};
 }

@@ -178,8 +178,9 @@ Figures Pricer::FiguresOf(const cost::Work& work, const v1::Problem* problem,
   const Roofline roofline(work, problem != nullptr && problem->numerics().allow_tf32(), target());
   const bool has_kernel = answer != nullptr && answer->has_config();
   Figures figures;
-  figures.counts = {work.dense, work.useful, has_kernel ? ExecutedFlops(*answer) : work.useful,
-                    work.bytes, 0};
+  // A kernel's count is for typical lengths, where a node may give the real ones.
+  figures.counts = {work.dense, work.useful,
+                    std::max(has_kernel ? ExecutedFlops(*answer) : 0, work.useful), work.bytes, 0};
   const double us = has_kernel ? answer->latency().us() : roofline.us();
   if (us == 0) return figures;
   figures.source = has_kernel ? answer->source() : v1::Answer::PREDICTED;
