@@ -155,6 +155,21 @@ TEST_F(ExportTest, TuneReadsExportedCsvBack) {
   EXPECT_THAT(Refusal("--csv a --jsonl b"), HasSubstr("give one of"));
 }
 
+TEST_F(ExportTest, AttentionIsTunedFromAFileAndReadBackFromItsExport) {
+  WriteFile("shapes.csv",
+            "name,pass,batch,heads_q,heads_kv,seq_q,seq_kv,head_dim,mask,mask_size,page_size\n"
+            "train,bwd,1,2,1,9,9,8,window,4,\n"
+            "decode,fwd,2,2,2,1,1..40,8,none,0,16\n");
+  const std::vector<v1::Answer> tuned = Tune("--file shapes.csv");
+  ASSERT_EQ(tuned.size(), 2);
+  EXPECT_EQ(tuned[0].config().family(), "cpu_attention");
+  EXPECT_EQ(tuned[0].flops().useful(), 2 * (1 + 2 + 3 + 6 * 4) * 2 * 5 * 8);
+  Export("--file shapes.csv --device cpu --csv out.csv");
+  const std::vector<v1::Answer> again = Tune("--file out.csv");
+  ASSERT_EQ(again.size(), 2);
+  EXPECT_TRUE(again[0].cached() && again[1].cached());
+}
+
 TEST_F(ExportTest, TheCLibraryExportsOnlyItsOwnSymbolsAndLinksNoGrpc) {
   const std::string library = ReadFile(Built("client/c/libtilesmith.so"));
   ASSERT_FALSE(library.empty());

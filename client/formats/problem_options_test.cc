@@ -1,5 +1,8 @@
 #include "client/formats/problem_options.h"
 
+#include <algorithm>
+#include <iterator>
+#include <random>
 #include <set>
 #include <string>
 #include <tuple>
@@ -9,6 +12,7 @@
 #include "gmock/gmock.h"
 #include "google/protobuf/text_format.h"
 #include "gtest/gtest.h"
+#include "kernels/problem/problem.h"
 
 namespace tilesmith {
 namespace {
@@ -137,6 +141,62 @@ TEST(ProblemOptionsTest, ReadsAConvolutionsLists) {
   EXPECT_THAT(BuildProblem(conv, values).status().message(),
               HasSubstr("use one of forward, input_gradient, weight_gradient"));
   EXPECT_FALSE(SplitShape(conv, "2x4x6").ok());
+}
+
+absl::StatusOr<v1::Problem> BuildAttention(std::string_view shape, OptionValues values) {
+  values.merge(SplitShape(Operations()[1], shape).value());
+  return BuildProblem(Operations()[1], values);
+}
+
+TEST(ProblemOptionsTest, ExpandsAttentionsShorthands) {
+  ExpectProblem(BuildAttention("2x4x9x9x8", {{"pass", "bwd"},
+                                             {"mask", "Document"},
+                                             {"mask_size", "5"},
+                                             {"bias", "no"},
+                                             {"block_mask_per_head", "false"}}),
+                "attention { batch: 2 heads_q: 4 seq_q: 9 seq_kv: 9 head_dim: 8 dtype: BF16"
+                " pass: BACKWARD causal: BOTTOM_RIGHT document: 5 }");
+  ExpectProblem(
+      BuildAttention("1x2x1x1..99x8", {{"layout", "bshd"},
+                                       {"value_dim", "16"},
+                                       {"mask", "causal"},
+                                       {"mask_size", "0"},
+                                       {"causal", "top-left"}}),
+      "attention { batch: 1 heads_q: 2 seq_q: 1 head_dim: 8 value_dim: 16 dtype: BF16"
+      " causal: TOP_LEFT k { head_stride: 8 token_stride: 16 }"
+      " v { head_stride: 16 token_stride: 32 } } range { size: 'seq_kv' min: 1 max: 99 }");
+  for (const auto& [option, text, cause] : {
+           std::tuple{"mask", "window", "mask_size: \"\" is no size of a window"},
+           {"mask", "sliding", "mask: \"sliding\" is unknown; use one of none, causal"},
+           {"mask_size", "64", "mask_size: \"64\" needs the mask window or document"},
+           {"layout", "nt", "layout: \"nt\" is unknown"},
+           {"query_offsets", "0x9x4", "attention.packed.query_offsets: they fall"},
+       }) {
+    EXPECT_THAT(BuildAttention("2x4x9x9x8", {{option, text}}).status().message(), HasSubstr(cause));
+  }
+}
+
+TEST(ProblemOptionsTest, RandomAttentionIsSpelledSoThatItReadsBack) {
+  const OptionValues choices = {
+      {"heads_kv", "2"},      {"value_dim", "24"},        {"pass", "bwd"},
+      {"causal", "top_left"}, {"mask", "causal"},         {"window", "3"},
+      {"document", "4"},      {"layout", "bshd"},         {"log_sum_exp", "1"},
+      {"key_lengths", "1"},   {"page_size", "16"},        {"bias", "1"},
+      {"alibi", "1"},         {"bias_head_stride", "0"},  {"query_offsets", "0x3x3x8"},
+      {"seq_kv", "2..40"},    {"q_batch_stride", "4000"}, {"block_mask_per_batch", "1"}};
+  std::mt19937 random(6);
+  int valid = 0;
+  for (int trial = 0; trial < 300; ++trial) {
+    OptionValues values;
+    std::ranges::sample(choices, std::inserter(values, values.end()), trial % 6, random);
+    const absl::StatusOr<v1::Problem> problem = BuildAttention("2x4x9x9x8", values);
+    if (!problem.ok()) continue;
+    ++valid;
+    const auto again = BuildProblem(Operations()[1], SpellProblem(Operations()[1], *problem));
+    EXPECT_EQ(again.value().SerializeAsString(), problem->SerializeAsString())
+        << Describe(*problem);
+  }
+  EXPECT_GT(valid, 150);
 }
 
 TEST(ProblemOptionsTest, DescribesOptionsForTheHelp) {

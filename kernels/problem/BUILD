@@ -38,6 +38,17 @@ cc_library(
 )
 
 cc_test(
+    name = "attention_rules_test",
+    size = "small",
+    srcs = ["attention_rules_test.cc"],
+    deps = [
+        ":problem",
+        "@conda//:gtest_main",
+        "@conda//:protobuf",
+    ],
+)
+
+cc_test(
     name = "conv_rules_test",
     size = "small",
     srcs = ["conv_rules_test.cc"],

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 #include <limits>
+#include <optional>
 
 #include "kernels/problem/attention_counts.h"
 #include "kernels/problem/attention_view.h"
@@ -25,6 +26,10 @@ constexpr int kLeastTile = 16;
 
 // A tensor's field, with where the view has it.
 struct LayoutField {
+  std::optional<HeadsTensor> In(const AttentionView& view) const {
+    return tensor == nullptr ? view.bias : view.*tensor;
+  }
+
   std::string_view name;
   const Layout& (Attention::*read)() const;
   Layout* (Attention::*write)();
@@ -301,10 +306,7 @@ absl::Status CanonicalizeLayout(const LayoutField& field, v1::Problem& problem) 
       RETURN_IF_ERROR(CheckWithin(absl::StrCat(field.name, ".", axis.name), (layout.*axis.read)(),
                                   0, kMaxStride));
     }
-    const auto lay = [&] {
-      const AttentionView view(problem);
-      return is_bias ? view.bias.value_or(HeadsTensor{}) : view.*field.tensor;
-    };
+    const auto lay = [&] { return field.In(AttentionView(problem)).value_or(HeadsTensor{}); };
     if (!is_bias) RETURN_IF_ERROR(CheckNoOverlap(field.name, lay()));
     for (const Axis& axis : kAxes) {
       if (!(layout.*axis.has)()) continue;
@@ -455,6 +457,23 @@ std::string DescribeAttention(const v1::Problem& problem) {
   return text;
 }
 
+// The strides are spelled out, since the defaults of one fixed key are not those of a range.
+void SetRangedSize(v1::Problem& problem, int64_t size) {
+  problem.mutable_range()->set_min(size);
+  problem.mutable_range()->set_max(size);
+  const AttentionView view(problem);
+  Attention& attention = *problem.mutable_attention();
+  for (const LayoutField& field : kLayouts) {
+    const std::optional<HeadsTensor> tensor = field.In(view);
+    if (!tensor) continue;
+    for (const Axis& axis : kAxes) {
+      ((attention.*field.write)()->*axis.write)(((*tensor).*axis.stride).typical());
+    }
+  }
+  attention.set_seq_kv(size);
+  attention.set_key_lengths(true);
+}
+
 // Which kernel wins changes slowly with the keys.
 constexpr std::array<int64_t, 3> kIntervalEnds = {256, 1024, 4096};
 
@@ -483,11 +502,7 @@ const OperationRules kAttentionRules = {
           return absl::Uint128Low64(WideFlops(problem, &AttentionCounts::pairs));
         },
     .describe = DescribeAttention,
-    .set_ranged_size =
-        [](v1::Problem& problem, int64_t size) {
-          problem.mutable_attention()->set_seq_kv(size);
-          problem.mutable_attention()->set_key_lengths(true);
-        },
+    .set_ranged_size = SetRangedSize,
     .interval_ends = kIntervalEnds,
     .useful_flops =
         [](const v1::Problem& problem) {

@@ -148,6 +148,7 @@ inline void Attend(const Scene& scene, const Stretch& stretch, int head, int que
 
 inline void Run(const AttendArguments& attend, Share share) {
   const Scene& scene = *attend.scene;
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const int tokens = static_cast<int>(scene.query_tokens);
     const int token = static_cast<int>(index) % tokens;
@@ -212,6 +213,7 @@ inline Term TermOf(const Scene& scene, const Line& line, LineKind kind, int plac
 }
 
 inline void Run(const WeighArguments& weigh, Share share) {
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     weigh.terms[index] = TermOf(*weigh.scene, weigh.lines[index / weigh.width], weigh.kind,
                                 static_cast<int>(index % weigh.width));
@@ -232,6 +234,7 @@ struct BlendArguments {
 };
 
 inline void Run(const BlendArguments& blend, Share share) {
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const i64 element = index % blend.element_count;
     const i64 begin = index / blend.element_count * blend.run_length;
@@ -262,6 +265,7 @@ struct BlotArguments {
 
 inline void Run(const BlotArguments& blot, Share share) {
   const Matrices& tensor = blot.tensor;
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const i64 row = index / tensor.columns;
     if (blot.limits != nullptr ? row % tensor.rows >= blot.limits[row / tensor.rows / tensor.heads]

@@ -15,6 +15,7 @@ struct FillArguments {
 };
 
 void Run(const FillArguments& fill, Share share) {
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const i64 offset = OffsetOf(fill.tensor, index);
     const u64 bits = Mix(offset + (fill.seed << 48));
@@ -41,6 +42,7 @@ struct GatherArguments {
 };
 
 void Run(const GatherArguments& gather, Share share) {
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const i64 offset = gather.offsets[index];
     gather.values[index] = gather.type == kInt32
@@ -73,6 +75,7 @@ struct DotArguments {
 };
 
 void Run(const DotArguments& dot, Share share) {
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const i64 product = index % dot.products;
     const i64 run = index / dot.products;
@@ -149,6 +152,7 @@ double CorrelationTerm(const CorrelateArguments& conv, const CorrelationStart& s
 
 void Run(const CorrelateArguments& conv, Share share) {
   const i64 runs = conv.count / conv.outputs;
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const i64 output = index / runs;
     double sum = 0;
@@ -178,6 +182,7 @@ struct PoisonArguments {
 
 void Run(const PoisonArguments& scan, Share share) {
   u64 bad = 0;
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     const i64 offset = OffsetOf(scan.tensor, index);
     const float value = LoadElement(scan.type, scan.tensor.data, offset);
@@ -204,6 +209,7 @@ struct ChecksumArguments {
 
 void Run(const ChecksumArguments& checksum, Share share) {
   u64 sum = 0;
+  TILESMITH_ROLLED
   for (i64 index = share.begin; index < share.end; index += share.step) {
     sum += Mix((checksum.words[index] ^ checksum.blank) * (2 * index + 1));
   }

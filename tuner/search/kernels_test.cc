@@ -27,6 +27,8 @@ v1::Problem CaseNamed(std::string_view name) {
 // The outcome of the CPU's plan for `built`, as a candidate for `asked`.
 v1::Measurement ExamineOnCpu(const v1::Problem& asked, const v1::Problem& built) {
   const std::unique_ptr<Device> device = OpenCpu();
+  // Rotating the operands past a real cache would take most of the time.
+  const_cast<v1::Device&>(device->description()).mutable_target()->set_cache_bytes(1);
   v1::Target target = device->description().target();
   Compiler compiler(target, {}, {});
   Harness harness(*device, *compiler.Compile(HarnessProgram(v1::CPU)));
@@ -112,6 +114,43 @@ TEST(Harness, RejectsAttentionThatIsSlightlyOff) {
     *attention.mutable_v() = attention.k();
     attention.set_seq_kv(attention.seq_kv() - 1);
   });
+}
+
+// Returns how many configs the target's families offer, at most `limit` each.
+int ExpectConfigsFit(const v1::Problem& problem, const v1::Target& target, int limit) {
+  int offered = 0;
+  for (const Family* family : BuiltInFamilies()) {
+    if (!family->RunsOn(target) || family->is_vendor()) continue;
+    for (const Candidate& candidate : family->Enumerate(problem, target, limit)) {
+      SCOPED_TRACE(Describe(problem) + ": " + ConfigName(candidate.config));
+      const Recipe recipe = family->Build(problem, target, candidate.config).value();
+      for (const v1::Step& step : recipe.plan.steps()) {
+        EXPECT_LE(step.kernel().shared_memory_bytes(), target.shared_memory_bytes());
+      }
+      ++offered;
+    }
+  }
+  return offered;
+}
+
+TEST(Attention, OnlyConfigsThatFitASmallSharedMemoryAreOffered) {
+  v1::Problem problem = CaseNamed("attention_fwd_d192_v128");
+  problem.mutable_attention()->set_heads_q(16);
+  problem.mutable_attention()->set_seq_q(2048);
+  problem.mutable_attention()->set_seq_kv(2048);
+  for (const char* architecture : {"sm_89", "sm_90", "sm_120"}) {
+    v1::Target target = H100();
+    target.set_architecture(architecture);
+    target.set_shared_memory_bytes(101'376);
+    EXPECT_GT(ExpectConfigsFit(problem, target, std::numeric_limits<int>::max()), 0);
+  }
+}
+
+TEST(Attention, EveryCaseHasAKernelOnHopper) {
+  for (const KernelCase& test : KernelCases()) {
+    if (!test.problem.has_attention()) continue;
+    EXPECT_GT(ExpectConfigsFit(test.problem, H100(), 3), 0) << test;
+  }
 }
 
 v1::Problem RandomGemm(std::mt19937& random) {
