@@ -64,7 +64,7 @@ struct Scene {
   i64 table_columns;
   i64 mask_batches, mask_heads, mask_rows, mask_columns;
   int heads_q, group, head_dim, value_dim, page_size;
-  Type type;
+  Type type = kBf16;
   float scale, softcap;
   // What a right kernel's rounding may do: to a weight, relatively; to the derivative of the cap;
   // and to a weight's gradient.
