@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <utility>
 
 #include "kernels/gemm/output.h"
@@ -77,8 +78,7 @@ std::optional<Tiling> TilingOf(const Task& task, const Choice& choice) {
   if (shape.one_tile != 0 && (shape.Merges() || capacity == 16)) {
     shape.rows = static_cast<int>(task.StreamRows());
   }
-  const bool may_prefetch = task.overlaps && shape.Merges() && task.traits.paged == 0 &&
-                            task.traits.block_mask == 0 && task.traits.lengths != kPacked;
+  const bool may_prefetch = task.MayPrefetch() && shape.Merges();
   if (!shape.IsValid() || shape.SharedBytes() > task.target.shared_memory_bytes() ||
       (choice.cluster > 1 && !task.overlaps) || (choice.prefetch > 0 && !may_prefetch)) {
     return std::nullopt;
@@ -114,10 +114,10 @@ std::vector<Tiling> DecodeTilings(const Task& task) {
     const int64_t stream_tiles = CeilDiv(task.StreamRows(), 16 * warps);
     if ((warps > 1 && 8 * warps >= task.StreamRows()) || (warps < 4 && stream_tiles > 2)) continue;
     for (const auto& [cluster, parts] : SplitsOf(task, task.Streams() * stream_tiles)) {
-      for (const int block_warps : {2, 4, 8}) {
+      for (const int block_warps : {2, 4, 6, 8}) {
         for (const int keys : {16, 32, 64}) {
           for (const int stages : {1, 2, 3}) {
-            if (block_warps < warps) continue;
+            if (block_warps % warps != 0) continue;
             Add(task, {warps, 16, keys, stages, block_warps / warps, cluster, parts}, tilings);
           }
         }
@@ -125,6 +125,29 @@ std::vector<Tiling> DecodeTilings(const Task& task) {
     }
   }
   return tilings;
+}
+
+std::vector<Choice> HandoversOf(const Task& task, const Tiling& tiling) {
+  Choice choice = tiling.choice;
+  if (!task.overlaps || !tiling.shape.Merges()) return {choice};
+  const int64_t blocks =
+      std::min<int64_t>(tiling.tiles * choice.cluster * choice.parts, 4 * task.target.units());
+  const double step_us = 1e6 * static_cast<double>(blocks * choice.teams) *
+                         tiling.shape.StageBytes() / task.target.memory_bytes_per_second();
+  const auto steps = [&](double us) {
+    if (us == 0) return 0;
+    return static_cast<int>(std::clamp<int64_t>(std::llround(us / step_us), 1, kMostHandoverSteps));
+  };
+  // Both as the time that memory takes for that many steps.
+  constexpr std::pair<double, double> kHandovers[] = {{2.2, 2.2}, {0, 0},     {1.2, 1.2}, {2.2, 0},
+                                                      {3.3, 3.3}, {1.2, 2.2}, {0, 2.2}};
+  std::vector<Choice> choices;
+  for (const auto& [prefetch_us, lead_us] : kHandovers) {
+    choice.prefetch = task.MayPrefetch() ? steps(prefetch_us) : 0;
+    choice.lead = steps(lead_us);
+    if (std::ranges::count(choices, choice) == 0) choices.push_back(choice);
+  }
+  return choices;
 }
 
 int64_t StepsOf(const Task& task, const Shape& shape, const Sequence& sequence, int64_t tile) {

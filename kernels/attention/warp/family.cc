@@ -1,7 +1,6 @@
 #include "kernels/attention/warp/family.h"
 
 #include <algorithm>
-#include <span>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
@@ -18,11 +17,15 @@ namespace attention::warp {
 namespace {
 
 constexpr Parameter<Choice> kParameters[] = {
-    {"warps", &Choice::warps, 8},          {"warp_rows", &Choice::warp_rows, 32},
-    {"keys", &Choice::keys, kBlockSide},   {"stages", &Choice::stages, 8},
-    {"teams", &Choice::teams, 12},         {"cluster", &Choice::cluster, kMostClusterBlocks},
-    {"parts", &Choice::parts, kMostParts}, {"prefetch", &Choice::prefetch, 64},
-    {"ahead", &Choice::ahead, 1},          {"admit", &Choice::admit, 2},
+    {"warps", &Choice::warps, 8},
+    {"warp_rows", &Choice::warp_rows, 32},
+    {"keys", &Choice::keys, kBlockSide},
+    {"stages", &Choice::stages, 8},
+    {"teams", &Choice::teams, 12},
+    {"cluster", &Choice::cluster, kMostClusterBlocks},
+    {"parts", &Choice::parts, kMostParts},
+    {"prefetch", &Choice::prefetch, kMostHandoverSteps},
+    {"lead", &Choice::lead, kMostHandoverSteps},
 };
 
 // A config that is expected to be this much slower than the best is not offered.
@@ -103,7 +106,7 @@ Recipe PlanFor(const Task& task, const Tiling& tiling) {
   }
   kernel.Int32(task.view.heads_q / task.heads).Int32(task.Streams()).Int32(tiling.stream_tiles);
   kernel.Int32(BandOf(task)).Int32(choice.parts).Int32(choice.prefetch);
-  kernel.Int32(choice.ahead).Int32(choice.admit);
+  kernel.Int32(choice.lead);
   return std::move(plan).Finish(ExecutedFlops(task, shape));
 }
 
@@ -132,16 +135,17 @@ class WarpFamily final : public Family {
     for (const Tiling& tiling : tilings) {
       ranked.emplace_back(PredictMicroseconds(task, tiling), &tiling);
     }
-    const auto best = std::span(ranked).first(std::min<size_t>(limit, ranked.size()));
-    std::ranges::partial_sort(ranked, ranked.begin() + std::ssize(best));
+    std::ranges::sort(ranked);
     std::vector<Candidate> candidates;
-    for (const auto& [us, tiling] : best) {
-      if (us > kHopelessRatio * best.front().first) break;
+    for (const auto& [us, tiling] : ranked) {
+      if (us > kHopelessRatio * ranked.front().first) break;
       const Shape& shape = tiling->shape;
-      candidates.push_back({.config = ToConfig(name_, kParameters, tiling->choice),
-                            .predicted_us = us,
-                            .code = absl::HashOf(Initializer(shape)),
-                            .kind = absl::HashOf(shape.rows, shape.cluster, tiling->choice.parts)});
+      const uint64_t code = absl::HashOf(Initializer(shape));
+      const uint64_t kind = absl::HashOf(shape.rows, shape.cluster, tiling->choice.parts);
+      for (const Choice& choice : HandoversOf(task, *tiling)) {
+        if (std::ssize(candidates) >= limit) return candidates;
+        candidates.push_back({ToConfig(name_, kParameters, choice), us, code, kind});
+      }
     }
     return candidates;
   }

@@ -33,14 +33,16 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
   const QueryLoader queries(arguments.q, tile);
   const Loader<kShape.key> keys(arguments.k, tile);
   const Loader<kShape.value> values(arguments.v, tile);
+#if __CUDA_ARCH__ >= 900
   if constexpr (kShape.Merges() && kTraits.lengths != kPacked) {
     queries.Prefetch();
     PrefetchStart(arguments, schedule, tile);
   }
+#endif
   Merger::AwaitCluster();
-  const int admit = schedule.admit;
+  const int lead = schedule.lead;
   WaitForPredecessor();
-  if (admit == 0) AdmitSuccessor();
+  if (lead == 0) AdmitSuccessor();
   if (kTraits.lengths == kKeyLengths) {
     tile = Tile(place, SequenceAt(kTraits, arguments, place.sequence));
   }
@@ -56,10 +58,6 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
 #pragma unroll
     for (int i = 0; i + 1 < kShape.stages; ++i) queue[i] = queue[i + 1];
     queue[kShape.stages - 1] = newest.key;
-    if constexpr (kShape.Merges() && !kTraits.paged) {
-      if (schedule.ahead)
-        PrefetchStep(arguments, tile, newest.key + schedule.prefetch * tile.stride);
-    }
   };
   const auto copy_values = [&](u32 stage) {
     values.Copy(arguments, tile, newest, stage + kShape.KeyBytes());
@@ -80,8 +78,8 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
 #pragma unroll 1
   for (u32 stage = first_stage, previous = last_stage; queue[0] < tile.end;) {
     const int key = queue[0];
+    if (kShape.Merges() && key + lead * tile.stride >= tile.end) AdmitSuccessor();
     Turn(place.team, [&] { copy_values(previous); });
-    if (admit == 1 && newest.key + tile.stride >= tile.end) AdmitSuccessor();
     rows.MultiplyKeys(stage);
     Turn(place.team, [&] { copy_keys(stage); });
     rows.Score(arguments, tile, key);

@@ -112,23 +112,16 @@ class Loader {
   const u16* first_;
 };
 
-// Fetches the keys and values of an unpaged step into L2.
-TILESMITH_INLINE void PrefetchStep(const Arguments& arguments, const Tile& tile, int key) {
-#if __CUDA_ARCH__ >= 900
-  const int keys = Least(tile.end - key, int{kShape.keys});
-  if (keys <= 0 || InTeam() >= 32 || !ElectOne()) return;
-  const auto prefetch = [&](const Heads& tensor, int size) {
-    const u16* row =
-        tensor.Row(tile.sequence.batch, tile.place.key_head, tile.sequence.key_start + key);
-    const int run = tensor.token_stride == size ? keys : 1;
+// Fetches `keys` rows of an unpaged tensor into L2.
+TILESMITH_INLINE void PrefetchRows(const Heads& tensor, int size, const Tile& tile, int key,
+                                   int keys) {
+  const u16* row =
+      tensor.Row(tile.sequence.batch, tile.place.key_head, tile.sequence.key_start + key);
+  const int run = tensor.token_stride == size ? keys : 1;
 #pragma unroll 1
-    for (int done = 0; done < keys; done += run, row += tensor.token_stride) {
-      PrefetchBytes(row, 2 * size * run);
-    }
-  };
-  prefetch(arguments.k, kTraits.head_dim);
-  prefetch(arguments.v, kTraits.value_dim);
-#endif
+  for (int done = 0; done < keys; done += run, row += tensor.token_stride) {
+    PrefetchBytes(row, 2 * size * run);
+  }
 }
 
 // Fetches into L2 what a team will read first.
@@ -141,10 +134,13 @@ TILESMITH_INLINE void PrefetchStart(const Arguments& arguments, const Schedule& 
       PrefetchWord(arguments.page_table + i64{tile.place.sequence} * arguments.table_columns +
                    (key >> arguments.page_bits));
     }
-  } else {
+  } else if (InTeam() < 32 && ElectOne()) {
+    const int end = Least(tile.start + schedule.prefetch * tile.stride, tile.end);
 #pragma unroll 1
-    for (int step = 0; step < schedule.prefetch; ++step) {
-      PrefetchStep(arguments, tile, tile.start + step * tile.stride);
+    for (int key = tile.start; key < end; key += tile.stride) {
+      const int keys = Least(tile.end - key, int{kShape.keys});
+      PrefetchRows(arguments.k, kTraits.head_dim, tile, key, keys);
+      PrefetchRows(arguments.v, kTraits.value_dim, tile, key, keys);
     }
   }
 }

@@ -114,7 +114,9 @@ double PredictMicroseconds(const Task& task, const Tiling& tiling) {
   const double rest = std::fmod(blocks, at_once);
   const double all = std::floor(blocks / at_once) * wave(at_once) + (rest > 0 ? wave(rest) : 0);
   const double longest = std::ceil(steps.most / teams) * StepMicroseconds(task, shape, 1);
-  return (task.overlaps ? kOverlappedLaunchMicroseconds : kLaunchMicroseconds) + ends +
+  // Blocks that fill more than half the device pile up beside the previous kernel's.
+  const double crowding = 2 * blocks > target.units() && blocks < at_once ? 1 : 0;
+  return crowding + (task.overlaps ? kOverlappedLaunchMicroseconds : kLaunchMicroseconds) + ends +
          std::max(all, longest);
 }
 

@@ -19,9 +19,11 @@ struct Schedule {
   u32 band;
   // The clusters of a tile.
   u32 parts;
+  // The steps that a team fetches into L2 while the previous kernel ends.
   int prefetch;
-  int ahead;
-  int admit;
+  // The next kernel is admitted this many steps before the end, so that what it prefetches fills
+  // the gap between the two. 0: at once.
+  int lead;
 };
 
 TILESMITH_INLINE u32 Lane() { return threadIdx.x % 32; }
