@@ -129,20 +129,6 @@ def _flash(attention: Attention, sets: list[Tensors]) -> Forward:
     return run
 
 
-def _cudnn(attention: Attention, sets: list[Tensors]) -> Forward:
-    if not attention.has("packed", "document"):
-        return _sdpa(SDPBackend.CUDNN_ATTENTION, attention, sets)
-    _refuse(attention, "window", "bias", "alibi", "softcap")
-    with_lse = attention.has("log_sum_exp", "pass")
-
-    def kernel(q: Any, k: Any, v: Any, *lengths: Any) -> Tensors:
-        causal = attention.has("causal")
-        call = torch.ops.aten._cudnn_attention_forward
-        return {"o": call(q, k, v, None, *lengths, with_lse, 0.0, causal, False)[0]}
-
-    return _with_offsets(attention, sets[0], kernel)
-
-
 def _efficient(attention: Attention, sets: list[Tensors]) -> Forward:
     # It is only the quickest where flash has no kernel.
     if not attention.has("bias", "alibi", "value_dim"):
@@ -203,7 +189,8 @@ def _flex(attention: Attention, sets: list[Tensors]) -> Forward:
 
 PEERS: dict[str, Callable[[Attention, list[Tensors]], Forward]] = {
     "flash": _flash,
-    "cudnn": _cudnn,
+    # Its call for packed sequences cannot be captured in a graph, so flash is the peer there.
+    "cudnn": functools.partial(_sdpa, SDPBackend.CUDNN_ATTENTION),
     "efficient": _efficient,
     "flex": _flex,
 }
