@@ -52,41 +52,41 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
   // The steps in the ring, oldest first. The newest one's values have yet to be asked for.
   int queue[kShape.stages] = {};
   Step newest = {};
+  const u32 ring = SharedAddress(shared) + kShape.TeamStart(place.team);
   const auto copy_keys = [&](u32 stage) {
     newest = walk.Next(arguments, tile);
-    keys.Copy(arguments, tile, newest, stage);
+    keys.Copy(arguments, tile, newest, ring + stage);
 #pragma unroll
     for (int i = 0; i + 1 < kShape.stages; ++i) queue[i] = queue[i + 1];
     queue[kShape.stages - 1] = newest.key;
   };
   const auto copy_values = [&](u32 stage) {
-    values.Copy(arguments, tile, newest, stage + kShape.KeyBytes());
+    values.Copy(arguments, tile, newest, ring + stage + kShape.KeyBytes());
   };
 
-  const u32 first_stage = SharedAddress(shared) + kShape.TeamStart(place.team);
-  const u32 last_stage = first_stage + (kShape.stages - 1) * kShape.StageBytes();
+  // Stages count from the ring's start. NVRTC 13.0 gets comparisons of their addresses wrong.
+  constexpr u32 kLastStage = (kShape.stages - 1) * kShape.StageBytes();
 #pragma unroll 1
-  for (u32 stage = first_stage;; stage += kShape.StageBytes()) {
+  for (u32 stage = 0; stage <= kLastStage; stage += kShape.StageBytes()) {
     copy_keys(stage);
-    if (stage == last_stage) break;
-    copy_values(stage);
+    if (stage < kLastStage) copy_values(stage);
   }
   AwaitCopies<kGroups - 1>();
   __syncthreads();
 
   Rows rows;
 #pragma unroll 1
-  for (u32 stage = first_stage, previous = last_stage; queue[0] < tile.end;) {
+  for (u32 stage = 0, previous = kLastStage; queue[0] < tile.end;) {
     const int key = queue[0];
     if (kShape.Merges() && key + lead * tile.stride >= tile.end) AdmitSuccessor();
     Turn(place.team, [&] { copy_values(previous); });
-    rows.MultiplyKeys(stage);
+    rows.MultiplyKeys(ring + stage);
     Turn(place.team, [&] { copy_keys(stage); });
     rows.Score(arguments, tile, key);
     rows.Weigh();
-    rows.MultiplyValues(stage + kShape.KeyBytes());
+    rows.MultiplyValues(ring + stage + kShape.KeyBytes());
     previous = stage;
-    stage = stage == last_stage ? first_stage : stage + kShape.StageBytes();
+    stage = stage == kLastStage ? 0 : stage + kShape.StageBytes();
   }
   AdmitSuccessor();
   rows.AddUpTotals();
