@@ -69,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), kShape.Blocks())
 #pragma unroll 1
   for (u32 stage = 0; stage <= kLastStage; stage += kShape.StageBytes()) {
     copy_keys(stage);
-    if (stage < kLastStage) copy_values(stage);
+    if (stage != kLastStage) copy_values(stage);
   }
   AwaitCopies<kGroups - 1>();
   __syncthreads();
