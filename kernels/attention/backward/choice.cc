@@ -99,7 +99,7 @@ int64_t BandOf(const Task& task, const Choice& choice, const Shape& shape) {
   return task.view.group() * std::max<int64_t>(task.target.cache_bytes() / 3 / line_bytes, 1);
 }
 
-Steps::Steps(const Task& task, const Shape& shape, int samples) {
+Steps::Steps(const Task& task, const Shape& shape, int splits, int samples) {
   const AttentionView& view = task.view;
   const bool keys = shape.KeepsKeys();
   const int64_t heads = keys ? view.group() : 1;
@@ -107,16 +107,22 @@ Steps::Steps(const Task& task, const Shape& shape, int samples) {
     const int64_t count = CeilDiv(keys ? sequence.keys : sequence.queries, shape.Rows());
     const int64_t taken = std::min<int64_t>(count, samples);
     int64_t tiles = 0;
+    int64_t busy = 0;
     for (int64_t i = 0; i < taken; ++i) {
       const int64_t block = (2 * i + 1) * count / (2 * taken);
       const Span span(task.traits, sequence, keys, static_cast<int>(block) * shape.Rows(),
                       shape.Rows(), shape.columns);
       tiles += span.end - span.first;
+      busy += std::min<int64_t>((span.end - span.first) * heads, splits);
       longest = std::max(longest, (span.end - span.first) * heads);
     }
-    if (taken < count) tiles = (Expr(tiles) * count).typical() / taken;
-    blocks += copies * count * view.heads_q / heads;
-    total = (Expr(tiles) * copies * view.heads_q + total).typical();
+    const auto in_all = [&](int64_t sampled) {
+      const Expr each = taken < count ? CeilDiv(Expr(sampled) * count, taken) : sampled;
+      return each * copies * (view.heads_q / heads);
+    };
+    blocks = (in_all(taken) + blocks).typical();
+    total = (in_all(tiles) * heads + total).typical();
+    busy_blocks = (in_all(busy) + busy_blocks).typical();
   };
   Sequence sequence = TypicalSequence(view);
   // The last document may be shorter.
@@ -129,7 +135,7 @@ Steps::Steps(const Task& task, const Shape& shape, int samples) {
   const int64_t tiles = CeilDiv(keys ? view.seq_q : view.seq_kv.typical(), shape.columns);
   const int percent = view.attention.block_mask().percent_kept();
   total = std::min(total, CeilDiv(Expr(blocks) * heads * tiles * percent, 100).typical());
-  longest = std::min(longest, CeilDiv(2 * total, blocks));
+  longest = std::min(longest, 2 * CeilDiv(total, blocks));
 }
 
 }  // namespace tilesmith::attention::backward

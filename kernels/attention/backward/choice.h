@@ -52,11 +52,13 @@ int64_t BandOf(const Task& task, const Choice& choice, const Shape& shape);
 // The steps of a pass. Where lengths or masks are given at launch, they are the typical ones.
 struct Steps {
   // Looks at no more than `samples` blocks of a sequence, and is exact if there are no more.
-  Steps(const Task& task, const Shape& shape, int samples);
+  Steps(const Task& task, const Shape& shape, int splits, int samples);
 
   // In all, not counting splits.
   int64_t blocks = 0;
   int64_t total = 0;
+  // The splits of blocks that have any step.
+  int64_t busy_blocks = 0;
   // Of one block.
   int64_t longest = 0;
 };

@@ -61,15 +61,16 @@ extern "C" __global__ void __launch_bounds__(256)
   }
 }
 
-// A block adds up the splits' dK and dV for 64 keys, in their order. With no splits they are zeros.
-extern "C" __global__ void __launch_bounds__(256)
+// A block adds up the splits of one piece of dK or dV, in their order. With no splits it is zeros.
+extern "C" __global__ void __launch_bounds__(128)
     Finish(const __grid_constant__ Arguments arguments,
            const __grid_constant__ Workspace workspace) {
   constexpr int kFirstOfV = PiecesOf(kTraits.head_dim);
   const u32 strips = workspace.keys.side / 64;
   const u32 line_strips = workspace.keys.per_line * strips;
-  const u32 line = blockIdx.x / line_strips;
-  const u32 strip = blockIdx.x % line_strips;
+  const u32 piece = blockIdx.x % kKeyPieces;
+  const u32 strip = blockIdx.x / kKeyPieces % line_strips;
+  const u32 line = blockIdx.x / kKeyPieces / line_strips;
   AdmitSuccessor();
   WaitForPredecessor();
   const Tile tile =
@@ -77,20 +78,17 @@ extern "C" __global__ void __launch_bounds__(256)
   const Sequence& sequence = tile.sequence;
   const int key = tile.token + strip % strips * 64;
   if (key >= sequence.keys) return;
-#pragma unroll 1
-  for (int piece = threadIdx.x / 128; piece < kKeyPieces; piece += 2) {
-    float sums[16] = {};
-#pragma unroll 2
-    for (u32 split = 0; split < workspace.splits; ++split) {
-      const u64 number = u64{line * workspace.splits + split} * line_strips + strip;
-      AddPieces<1>(sums, workspace.key_sums + (number * kKeyPieces + piece) * kPieceQuads);
-    }
-    const bool of_k = piece < kFirstOfV;
-    const Heads& tensor = of_k ? workspace.k_gradient : workspace.v_gradient;
-    const int column = (of_k ? piece : piece - kFirstOfV) * kPieceColumns;
-    StorePieces<1>(sums, of_k ? arguments.scale : 1,
-                   tensor.Row(sequence.batch, tile.head, sequence.key_start + key) + column,
-                   tensor.token_stride, sequence.keys - key,
-                   (of_k ? kTraits.head_dim : kTraits.value_dim) - column);
+  float sums[16] = {};
+#pragma unroll 4
+  for (u32 split = 0; split < workspace.splits; ++split) {
+    const u64 number = u64{line * workspace.splits + split} * line_strips + strip;
+    AddPieces<1>(sums, workspace.key_sums + (number * kKeyPieces + piece) * kPieceQuads);
   }
+  const bool of_k = piece < kFirstOfV;
+  const Heads& tensor = of_k ? workspace.k_gradient : workspace.v_gradient;
+  const int column = (of_k ? piece : piece - kFirstOfV) * kPieceColumns;
+  StorePieces<1>(sums, of_k ? arguments.scale : 1,
+                 tensor.Row(sequence.batch, tile.head, sequence.key_start + key) + column,
+                 tensor.token_stride, sequence.keys - key,
+                 (of_k ? kTraits.head_dim : kTraits.value_dim) - column);
 }

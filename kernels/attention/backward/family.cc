@@ -33,7 +33,7 @@ constexpr Parameter<Choice> kParameters[] = {
 
 // Of the configs that run the same binaries, one that is expected to be this much slower than the
 // best is not offered.
-constexpr double kHopelessRatio = 1.15;
+constexpr double kHopelessRatio = 1.25;
 
 bool Takes(const v1::Problem& problem) {
   return problem.has_attention() && problem.attention().pass() == v1::Attention::BACKWARD;

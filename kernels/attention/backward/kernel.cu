@@ -29,22 +29,21 @@ class Consumer {
       const Work& work = control.works[work_ % kWorks];
       const int steps = Uniform(work.steps);
       if (steps < 0) return;
-      const Statistics statistics(arguments_, workspace_, work.tile, Row());
+      Statistics statistics(arguments_, workspace_, work.tile, Row());
       Sums sums = {};
       PinSums(sums);
 #pragma unroll 1
       for (int i = 0; i < steps; ++i, ++step_) RunStep(sums, work.tile, statistics, i > 0);
       if (kFuses && steps > 0) {
         float share[kShareElements];
+        const bool finishes = Finishes();
         Use(&control.exchanged, 1, step_).AwaitPrevious();
         BeginProducts();
         MultiplyShare(share);
         AwaitProducts<0>();
         PinAll(share);
         Use(control.kept_empty, kShape.kept, work_).Signal();
-        PutShare(share, work.tile.sequence);
-        FenceForCopies();
-        Use(control.share_full, 2, step_ - 1).Signal();
+        PutShare(share, work.tile.sequence, finishes);
       } else {
         Use(control.kept_empty, kShape.kept, work_).Signal();
       }
@@ -133,21 +132,30 @@ class Consumer {
     CommitProducts();
   }
 
+  // Whether the step before has the last share of its tile.
+  TILESMITH_INLINE bool Finishes() const {
+    return kFuses && TheControl().steps[(step_ - 1) % kSteps].is_last;
+  }
+
   // Leaves the share for the adders, or finishes dQ with it.
-  TILESMITH_INLINE void PutShare(float* share, const Sequence& sequence) {
+  TILESMITH_INLINE void PutShare(float* share, const Sequence& sequence, bool finishes) {
     constexpr int kPieces = kShareElements / 16;
+    const Control& control = TheControl();
     const u32 number = step_ - 1;
-    const Step& step = TheControl().steps[number % kSteps];
-    const bool is_last = Uniform(step.is_last);
     float4* const pieces =
         reinterpret_cast<float4*>(shared + ShareAt(number) + strip_ * kShape.ShareBytes() / 2);
     AwaitShareBuffer(number);
-    if (!is_last) return LayPieces<kPieces>(share, pieces);
-    if (Uniform(step.turn) > 0) {
-      Await(Use(TheControl().sums_loaded, 2, number).barrier, loads_ >> number % 2 & 1);
+    if (!finishes) {
+      LayPieces<kPieces>(share, pieces);
+      return Use(control.share_full, 2, number).Signal();
+    }
+    const Step& step = control.steps[number % kSteps];
+    if (step.turn > 0) {
+      Await(Use(control.sums_loaded, 2, number).barrier, loads_ >> number % 2 & 1);
       loads_ ^= 1 << number % 2;
       AddPieces<kPieces>(share, pieces);
     }
+    Use(control.share_full, 2, number).Signal();
     const int query = step.column + (kColumns > 64 ? 64 * strip_ : 0);
     const int column = kColumns > 64 ? 0 : kShape.ShareColumns() * strip_;
     const Heads& tensor = workspace_.q_gradient;
@@ -187,24 +195,36 @@ class Consumer {
     (kScores ? full : empty).Signal();
   }
 
-  TILESMITH_INLINE void RunStep(Sums& sums, const Tile& tile, const Statistics& statistics,
+  TILESMITH_INLINE void RunStep(Sums& sums, const Tile& tile, Statistics& statistics,
                                 bool follows) {
     const Control& control = TheControl();
     constexpr bool kEarly = kSumsY && (kShape.early || kDivides);
+    // The bias waits in the registers of dP.
+    constexpr bool kLate = kScores && kTraits.bias;
     float p[kElements];
     float ds[kElements];
     u32 p_pairs[kElements / 2];
     u32 ds_pairs[kElements / 2];
     Use(control.stage_full, kShape.stages, step_).Await();
+    const Softmax softmax(arguments_, tile, control.steps[step_ % kSteps], Row());
+    statistics.Fetch<kScores ? kLses : kDeltas>(step_);
+    const bool finishes = Finishes();
     AwaitTurn();
     BeginProducts();
     if constexpr (kScores) MultiplyScores(p, 0, kShape.x_size);
-    if constexpr (kSumsX) MultiplyScores(ds, kXChunks, kShape.y_size);
+    if constexpr (kSumsX && !kLate) MultiplyScores(ds, kXChunks, kShape.y_size);
     PassTurn();
     if constexpr (kScores) {
-      AwaitProducts<kSumsX>();
+      AwaitProducts<kSumsX && !kLate>();
       PinAll(p);
-      Exponentiate(p, p_pairs, arguments_, tile, statistics, step_, Row());
+      softmax.Apply(p, p_pairs, statistics);
+      if constexpr (kSumsX) statistics.Fetch<kDeltas>(step_);
+      softmax.ApplyMask(p);
+    }
+    if constexpr (kSumsX && kLate) {
+      PinAll(p);
+      BeginProducts();
+      MultiplyScores(ds, kXChunks, kShape.y_size);
     }
     if constexpr (kEarly) {
       if constexpr (!kTraits.softcap) PackAll(p, p_pairs);
@@ -216,7 +236,7 @@ class Consumer {
       AwaitProducts<kEarly>();
       PinAll(ds);
 #pragma unroll
-      for (int i = 0; i < kElements; ++i) ds[i] = p[i] * (ds[i] - statistics.Delta(step_, i));
+      for (int i = 0; i < kElements; ++i) ds[i] = p[i] * (ds[i] - statistics.Of<kDeltas>(i));
       PackAll(ds, ds_pairs);
       if constexpr (kSumsY && !kEarly && !kTraits.softcap) PackAll(p, p_pairs);
       float share[kShareElements];
@@ -233,10 +253,8 @@ class Consumer {
         HandDs(ds_pairs);
         AwaitProducts<kEarly ? 1 : 2>();
         PinAll(share);
-        if (follows) PutShare(share, tile.sequence);
-        FenceForCopies();
-        Use(&control.exchanged, 1, step_).Signal();
-        if (follows) Use(control.share_full, 2, step_ - 1).Signal();
+        Use(&control.ds_written, 1, step_).Signal();
+        if (follows) PutShare(share, tile.sequence, finishes);
       }
     }
     AwaitProducts<0>();
@@ -296,16 +314,16 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   if constexpr (kKeepsKeys) WaitForPredecessor();
   AdmitSuccessor();
   if (warp >= 8) {
-    ShrinkRegisters<40>();
+    ShrinkRegisters<24>();
     if (warp == 8) {
       Producer(maps, arguments, workspace, schedule).Run();
       if constexpr (!kKeepsKeys) WaitForPredecessor();
-    } else if (kShape.pass == kFused && warp < 11 && ElectOne()) {
-      AddShares(workspace, schedule, warp - 9);
+    } else if (kShape.pass == kFused && ElectOne()) {
+      warp == 11 ? RelayDs() : AddShares(workspace, schedule, warp - 9);
     }
     return;
   }
-  GrowRegisters<232>();
+  GrowRegisters<240>();
   if constexpr (kShape.pass != kDivided) {
     Consumer<true, kKeepsKeys>(arguments, workspace, warp / 4).Run();
   } else if (warp < 4) {

@@ -8,64 +8,129 @@ namespace tilesmith::attention::backward {
 namespace {
 
 constexpr int kSampledBlocks = 16;
-constexpr double kLaunchUs = 2;
-constexpr double kBlockUs = 2;
-// From one block's sum to the next one's in the same tile of dQ.
-constexpr double kTurnUs = 1.5;
-constexpr double kProductShare = 0.73;
-constexpr double kMemoryShare = 0.8;
+
+// These are fitted to an H100 and an H200. Cycles are those of the clock that the target's peak
+// rate assumes, so they include what the power limit costs.
+constexpr double kLaunchUs = 2.5;
+constexpr double kMemoryShare = 0.85;
+// A step: its products over their least time, and cycles for itself, for each score and for each
+// byte of dQ that it adds.
+constexpr double kProductRatio = 1.1;
+constexpr double kStepCycles = 380;
+constexpr double kScoreCycles = 0.012;
+constexpr double kBiasCycles = 0.3;
+constexpr double kSoftcapCycles = 0.1;
+constexpr double kAlibiCycles = 0.03;
+constexpr double kShareCycles = 0.024;
+// A block: itself, 64 KiB of kept rows, and the steps that its first and last share of dQ add.
+constexpr double kBlockUs = 0.5;
+constexpr double kKeptUs = 1.2;
+constexpr double kFusedSteps = 0.8;
+// From one block's sum to the next one's in the same tile of dQ, at the start and later.
+constexpr double kFirstTurnUs = 3.5;
+constexpr double kTurnUs = 1.9;
+// The share of the waits that remains without a fixed order.
+constexpr double kUnorderedWaits = 0.2;
+// Half of the reads miss when this many times the cache's size is read between two uses.
+constexpr double kCacheReach = 1.5;
 
 double StepMicroseconds(const Task& task, const Shape& shape) {
-  const int x = 64 * ChunksOf(shape.x_size);
-  const int y = 64 * ChunksOf(shape.y_size);
-  const double pairs = shape.Rows() * shape.columns;
-  const double sizes = 2 * x + y + (shape.KeepsKeys() ? y : 0) + (shape.pass == kFused ? x : 0);
-  // In cycles: the tensor cores, and the shared memory that feeds them.
-  const double products = pairs * sizes / 2048;
-  const double shared = products / 2 + (shape.Rows() * 2.0 * (x + y) + shape.StageBytes() +
-                                        3.0 * shape.HandedBytes() + 2.0 * shape.ShareBytes()) /
-                                           128;
-  const double cycles_per_us = task.target.matrix_flops_per_second() / task.target.units() / 4096e6;
-  return std::max(products, shared) / kProductShare / cycles_per_us;
+  const Traits& traits = task.traits;
+  const double score_cycles = kScoreCycles + traits.bias * kBiasCycles +
+                              traits.softcap * kSoftcapCycles + traits.alibi * kAlibiCycles;
+  // Between equals, the choice that usually wins comes first.
+  const double handicap = shape.pass == kFused ? 0.02 * (2 - shape.shares) : 0;
+  const double cycles = kStepCycles + kProductRatio * shape.StepFlops() / 4096 +
+                        score_cycles * shape.Rows() * shape.columns +
+                        kShareCycles * shape.ShareBytes();
+  return (1 + handicap) * cycles * 4096e6 * task.target.units() /
+         task.target.matrix_flops_per_second();
 }
 
 double MoveMicroseconds(const Task& task, double bytes) {
   return 1e6 * bytes / (kMemoryShare * task.target.memory_bytes_per_second());
 }
 
-double PassMicroseconds(const Task& task, const Choice& choice, const Shape& shape,
-                        const Steps& steps) {
-  const double units = task.target.units();
-  const double splits = shape.KeepsKeys() ? choice.splits : 1;
-  const double blocks = static_cast<double>(steps.blocks) * splits;
-  const double lines = static_cast<double>(task.Lines(shape.KeepsKeys())) * splits;
-  const double band = std::min(static_cast<double>(BandOf(task, choice, shape)), lines);
-  const double step_us = StepMicroseconds(task, shape);
-  const double total_us = static_cast<double>(steps.total) * step_us + blocks * kBlockUs;
-  const double longest_us =
-      std::ceil(static_cast<double>(steps.longest) / splits) * step_us + kBlockUs;
-  const double mean_us = total_us / blocks;
-  const double waves = blocks / units;
-  const double evenness = std::pow(mean_us / longest_us, 3);
-  const double later = shape.KeepsKeys() && choice.rounds > 1 ? 0.25 : 0;
-  double us =
-      std::max(total_us / units + evenness * (std::ceil(waves) - waves) * mean_us,
-               total_us / units * (1 - band / lines) * (1 - later) - mean_us / 2 + longest_us);
-  us = std::max(us, longest_us);
-  if (shape.pass == kFused && choice.unordered == 0) {
-    const double chain = std::clamp(units / band, 1.0, blocks / lines) - 1;
-    us += chain / 2 * (kTurnUs + waves * std::max(kTurnUs - band * mean_us / units, 0.0) / 2);
+// A pass as it is scheduled.
+class PassModel {
+ public:
+  PassModel(const Task& task, const Choice& choice, const Shape& shape, const Steps& steps)
+      : task_(task),
+        choice_(choice),
+        shape_(shape),
+        units_(task.target.units()),
+        splits_(shape.KeepsKeys() ? choice.splits : 1),
+        blocks_(static_cast<double>(steps.blocks) * splits_),
+        lines_(static_cast<double>(task.Lines(shape.KeepsKeys())) * splits_),
+        band_(std::min(static_cast<double>(BandOf(task, choice, shape)), lines_)),
+        steps_(static_cast<double>(steps.total)),
+        longest_(std::max(static_cast<double>(steps.longest), 1.0) / splits_),
+        waves_(blocks_ / units_) {}
+
+  double Microseconds() const {
+    const double busy = BusyMicroseconds();
+    const double moving = MoveMicroseconds(task_, Bytes());
+    return std::cbrt(busy * busy * busy + moving * moving * moving);
   }
-  const double reach = band * mean_us / step_us * (shape.StageBytes() + shape.ShareBytes());
-  if (!shape.KeepsKeys()) return us;
-  return us * (1 + 0.04 * std::log2(std::max(2 * reach / task.target.cache_bytes(), 1.0)));
-}
+
+ private:
+  double BusyMicroseconds() const {
+    const double step_us = StepMicroseconds(task_, shape_);
+    const double block_us = kBlockUs + kKeptUs * shape_.KeptBytes() / 65536 +
+                            (shape_.pass == kFused ? kFusedSteps * step_us : 0);
+    const double mean_us = steps_ / blocks_ * step_us + block_us;
+    const double longest_us = std::ceil(longest_) * step_us + block_us;
+    // Equal blocks end in a part of a wave, and unequal ones with the last band's longest.
+    const double evenness = std::pow(std::min(mean_us / longest_us, 1.0), 3);
+    const double first_round = shape_.KeepsKeys() && choice_.rounds > 1 ? 0.75 : 1;
+    const double last_start = waves_ * (1 - band_ / lines_) * first_round - 0.5;
+    const double us = std::max((waves_ + evenness * (std::ceil(waves_) - waves_)) * mean_us,
+                               std::max(last_start, 0.0) * mean_us + longest_us);
+    if (shape_.pass != kFused) return us;
+    const double ahead = (std::clamp(units_ / band_, 1.0, std::max(blocks_ / lines_, 1.0)) - 1) / 2;
+    const double stall_us = std::max(kTurnUs - band_ * mean_us / units_, 0.0) / 2;
+    return us + ahead * (kFirstTurnUs + std::max(waves_ - 1, 0.0) * stall_us) *
+                    (choice_.unordered != 0 ? kUnorderedWaits : 1);
+  }
+
+  // What passes between the cache and memory.
+  double Bytes() const {
+    double misses = 0;
+    if (shape_.KeepsKeys()) {
+      // The steps that all blocks take between two blocks' visits to a tile of queries.
+      double apart = band_ * steps_ / blocks_;
+      if (task_.view.attention.window() > 0) {
+        apart += units_ * static_cast<double>(task_.view.group()) * shape_.Rows() / shape_.columns /
+                 splits_;
+      }
+      const double reach = apart * (shape_.StageBytes() + shape_.ShareBytes()) /
+                           (kCacheReach * static_cast<double>(task_.target.cache_bytes()));
+      misses = reach * reach / (1 + reach * reach) * std::max(1 - 1 / waves_, 0.0);
+    }
+    const double sharers = std::max(steps_ / lines_ / longest_, 1.0);
+    return steps_ * (shape_.StageBytes() + 2 * shape_.ShareBytes()) *
+               (misses + (1 - misses) / sharers) +
+           blocks_ * shape_.KeptBytes() * (splits_ > 1 ? 3 : 2);
+  }
+
+  const Task& task_;
+  const Choice& choice_;
+  const Shape& shape_;
+  const double units_;
+  const double splits_;
+  const double blocks_;
+  const double lines_;
+  const double band_;
+  const double steps_;
+  const double longest_;
+  const double waves_;
+};
 
 }  // namespace
 
 Model::Model(const Task& task, std::vector<Shape> shapes)
     : task_(task), shapes_(std::move(shapes)) {
-  for (const Shape& shape : shapes_) steps_.emplace_back(task, shape, kSampledBlocks);
+  for (const Shape& shape : shapes_) steps_.emplace_back(task, shape, 1, kSampledBlocks);
 }
 
 bool Model::HasShortBlocks() const {
@@ -86,7 +151,7 @@ double Model::Microseconds(const Choice& choice) const {
   }
   if (choice.splits > 1) us += kLaunchUs;
   for (size_t i = 0; i < shapes_.size(); ++i) {
-    us += kLaunchUs + PassMicroseconds(task_, choice, shapes_[i], steps_[i]);
+    us += kLaunchUs + PassModel(task_, choice, shapes_[i], steps_[i]).Microseconds();
   }
   return us + MoveMicroseconds(task_, bytes);
 }

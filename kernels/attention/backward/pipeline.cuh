@@ -67,11 +67,12 @@ struct Control {
   u64 posted[kSteps];
   u64 share_empty[2];
   u64 sums_loaded[2];
+  u64 exchanged;
   // and these by each consumer warp, or each of one warpgroup for the last two.
   u64 kept_empty[2];
   u64 stage_empty[kMostStages];
   u64 share_full[2];
-  u64 exchanged;
+  u64 ds_written;
   u64 handed_full;
   u64 handed_empty;
 

@@ -33,13 +33,6 @@ Program PassProgram(const AttentionView& view, const Shape& shape) {
                            share.Source(), "#include \"kernels/attention/backward/kernel.cu\"\n")};
 }
 
-int64_t StepFlops(const Shape& shape) {
-  int64_t sizes = RoundUp(shape.x_size, 16) + RoundUp(shape.y_size, 16);
-  sizes += RoundUp(shape.x_size, kPieceColumns);
-  if (shape.KeepsKeys()) sizes += RoundUp(shape.y_size, kPieceColumns);
-  return 2 * sizes * shape.Rows() * shape.columns;
-}
-
 class Planner {
  public:
   Planner(const Task& task, const Choice& choice, const std::vector<Shape>& shapes)
@@ -54,23 +47,21 @@ class Planner {
 
   Recipe Plan() && {
     const Expr query_tiles = Tiles(false, query_side_);
-    const Expr key_strips = Tiles(true, key_side_) * (key_side_ / 64);
+    const Expr key_pieces = Tiles(true, key_side_) * (key_side_ / 64) *
+                            (PiecesOf(view_.head_dim) + PiecesOf(view_.value_dim));
     if (!shapes_.empty() && shapes_[0].pass == kFused) {
       query_sums_ = plan_.Scratch(query_tiles * shapes_[0].ShareBytes());
       turns_ = plan_.Scratch(query_tiles * 4);
     }
-    if (splits_ > 1) {
-      const int pieces = PiecesOf(view_.head_dim) + PiecesOf(view_.value_dim);
-      key_sums_ = plan_.Scratch(key_strips * splits_ * pieces * kPieceBytes);
-    }
+    if (splits_ > 1) key_sums_ = plan_.Scratch(key_pieces * splits_ * kPieceBytes);
     if (!query_tiles.Is(0)) {
       statistics_ = plan_.Scratch(query_tiles * query_side_ * 8);
       tickets_ = plan_.Scratch(8);
-      AddEnd("Prepare", query_tiles);
+      AddEnd("Prepare", query_tiles, 256);
     }
     Expr flops = 0;
     for (const Shape& shape : shapes_) flops = flops + AddPass(shape);
-    if (splits_ != 1 && !key_strips.Is(0)) AddEnd("Finish", key_strips);
+    if (splits_ != 1 && !key_pieces.Is(0)) AddEnd("Finish", key_pieces, 128);
     return std::move(plan_).Finish(flops.typical());
   }
 
@@ -94,10 +85,10 @@ class Planner {
     kernel.Int32(shapes_.size() < 2 ? 1 : 0);
   }
 
-  void AddEnd(std::string_view entry, const Expr& blocks) {
+  void AddEnd(std::string_view entry, const Expr& blocks, int threads) {
     KernelBuilder kernel = plan_.AddKernel(
         {.source = Definitions(view_) + "#include \"kernels/attention/backward/ends.cu\"\n"}, entry,
-        blocks, 256);
+        blocks, threads);
     AppendCommon(kernel);
   }
 
@@ -124,11 +115,8 @@ class Planner {
     kernel.Int32(lines).Int32(Min(lines, BandOf(task_, choice_, shape)));
     kernel.Int32(keys ? choice_.rounds : 1).Int32(choice_.unordered != 0 ? 0 : 1);
 
-    const Steps steps(task_, shape, std::numeric_limits<int>::max());
-    Expr flops = Expr(steps.total) * StepFlops(shape);
-    if (shape.pass != kFused) return flops;
-    const Expr shares = Expr(steps.total) + steps.blocks * splits;
-    return flops + shares * (2 * shape.Rows() * 128 * shape.ShareColumns());
+    const Steps steps(task_, shape, splits, std::numeric_limits<int>::max());
+    return Expr(steps.total) * shape.StepFlops() + Expr(steps.busy_blocks) * shape.ShareFlops();
   }
 
   const Task& task_;

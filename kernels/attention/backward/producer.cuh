@@ -1,4 +1,4 @@
-// The warps that move data: one takes work and loads it, and two add the shares of dQ to memory.
+// The warps beside the consumers: one takes work and loads it, and three serve a fused pass.
 #pragma once
 
 #include "kernels/attention/backward/pipeline.cuh"
@@ -246,6 +246,7 @@ TILESMITH_INLINE void AddShares(const Workspace& workspace, const Schedule& sche
       LoadBytes(buffer, barrier, sums, kShape.ShareBytes());
     }
     Use(control.share_full, 2, number).Await();
+    FenceForCopies();
     if (!step.is_last) {
       if (step.turn == 0) {
         StoreBytes(buffer, sums, kShape.ShareBytes());
@@ -259,5 +260,19 @@ TILESMITH_INLINE void AddShares(const Workspace& workspace, const Schedule& sche
     if (step.is_last) continue;
     asm volatile("cp.async.bulk.wait_group 0; fence.proxy.async.global;" ::: "memory");
     asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(turns) : "memory");
+  }
+}
+
+// The tensor cores may read dS only after a fence, which would hold a consumer up for a tenth of a
+// step. So this thread, like the adders, makes it between two barriers.
+TILESMITH_INLINE void RelayDs() {
+  const Control& control = TheControl();
+#pragma unroll 1
+  for (u32 number = 0;; ++number) {
+    Use(control.posted, kSteps, number).Await();
+    if (control.steps[number % kSteps].column < 0) return;
+    Use(&control.ds_written, 1, number).Await();
+    FenceForCopies();
+    Arrive(SharedAddress(&control.exchanged));
   }
 }

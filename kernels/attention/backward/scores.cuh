@@ -15,6 +15,8 @@ TILESMITH_INLINE void PackAll(const float* values, u32* pairs) {
   }
 }
 
+enum Statistic { kLses, kDeltas };
+
 // The statistics of a thread's elements, which go by row if it keeps queries, or else by column.
 class Statistics {
  public:
@@ -33,19 +35,33 @@ class Statistics {
     }
   }
 
-  TILESMITH_INLINE float Lse(u32 step, int i) const { return Get(0, step, i); }
-  TILESMITH_INLINE float Delta(u32 step, int i) const { return Get(1, step, i); }
+  // Turns to one statistic of a step. While the tensor cores read shared memory, a load from it
+  // takes hundreds of cycles, so it is made early as far as registers allow.
+  template <Statistic kWhich>
+  TILESMITH_INLINE void Fetch(u32 step) {
+    quads_ = reinterpret_cast<const float4*>(shared + StatisticsAt(step)) + kWhich * kDelta / 4 +
+             threadIdx.x % 4;
+#pragma unroll
+    for (int i = 0; i < Ahead(kWhich); ++i) ahead_[i] = quads_[8 * i];
+  }
 
- private:
-  TILESMITH_INLINE float Get(int which, u32 step, int i) const {
-    if constexpr (!kKeepsKeys) return of_rows_[which][i / 2 % 2];
-    const float4 four = reinterpret_cast<const float4*>(
-        shared + StatisticsAt(step))[i / 8 * 8 + which * kDelta / 4 + threadIdx.x % 4];
+  template <Statistic kWhich>
+  TILESMITH_INLINE float Of(int i) const {
+    if constexpr (!kKeepsKeys) return of_rows_[kWhich][i / 2 % 2];
+    const float4 four = i / 8 < Ahead(kWhich) ? ahead_[i / 8] : quads_[i / 8 * 8];
     if (i / 4 % 2 == 0) return i % 2 == 0 ? four.x : four.y;
     return i % 2 == 0 ? four.z : four.w;
   }
 
+ private:
+  static constexpr int Ahead(Statistic which) {
+    if (!kKeepsKeys || kTraits.ChangesScores() || (which == kDeltas && kShape.early)) return 0;
+    return kColumns > 64 && which == kDeltas ? 2 : Least(kColumns / 16, 4);
+  }
+
   float of_rows_[2][2];
+  const float4* quads_;
+  float4 ahead_[4];
 };
 
 // Which of a thread's elements the masks keep.
@@ -83,43 +99,71 @@ class Mask {
   u64 bits_ = ~u64{0};
 };
 
-// Turns the products of Q and K into P. With soft-capping it leaves P times the score's derivative,
-// and P itself in `pairs`.
-TILESMITH_INLINE void Exponentiate(float* scores, u32* pairs, const Arguments& arguments,
-                                   const Tile& tile, const Statistics& statistics, u32 number,
-                                   int row) {
-  const Step& step = TheControl().steps[number % kSteps];
-  if constexpr (!kTraits.ChangesScores()) {
-    const bool masked = step.mask != kAbsentBlock;
+// Turns a step's products of Q and K into P. It is made before they start, to load what it needs.
+class Softmax {
+ public:
+  TILESMITH_INLINE Softmax(const Arguments& arguments, const Tile& tile, const Step& step, int row)
+      : arguments_(arguments),
+        tile_(tile),
+        step_(step),
+        row_(row),
+        masked_(step.mask != kAbsentBlock) {
 #pragma unroll
-    for (int i = 0; i < kElements; ++i) {
-      scores[i] = Exp2(scores[i] * (arguments.scale * kLog2E) - statistics.Lse(number, i));
-    }
-    if (!masked) return;
-    const Mask mask(arguments, tile, step, row);
-#pragma unroll
-    for (int i = 0; i < kElements; ++i) scores[i] = mask.Keeps(i) ? scores[i] : 0;
-  } else {
-    const Mask mask(arguments, tile, step, row);
-    const int down = tile.token + row;
-    const int across = step.column + threadIdx.x % 4 * 2;
-    const int query = kKeepsKeys ? across : down;
-    const int key = kKeepsKeys ? down : across;
-    const Scorer corner(kTraits, arguments, tile.sequence, step.head, query);
-    const float distance = corner.DistanceTo(key);
-    float p[2];
-#pragma unroll
-    for (int i = 0; i < kElements; ++i) {
-      const int queries_on = kKeepsKeys ? ColumnOf(i) : i / 2 % 2 * 8;
-      const int keys_on = kKeepsKeys ? i / 2 % 2 * 8 : ColumnOf(i);
-      const float score =
-          kTraits.bias ? Scorer(kTraits, arguments, tile.sequence, step.head, query + queries_on)
-                             .Score(kTraits, scores[i], key + keys_on)
-                       : corner.Score(kTraits, scores[i], 0, distance + (keys_on - queries_on));
-      const float power = Exp2(score * kLog2E - statistics.Lse(number, i));
-      p[i % 2] = mask.Keeps(i) ? power : 0;
-      scores[i] = p[i % 2] * corner.Derivative(kTraits, scores[i]);
-      if (kTraits.softcap && i % 2 == 1) pairs[i / 2] = PackPair(kType, p[0], p[1]);
+    for (int i = 0; kTraits.bias && i < kElements; ++i) {
+      bias_[i] = ScorerOf(QueriesOn(i)).Bias(kTraits, Corner(false) + KeysOn(i));
     }
   }
-}
+
+  // With soft-capping it leaves P times the score's derivative, and P itself in `pairs`.
+  TILESMITH_INLINE void Apply(float* scores, u32* pairs, const Statistics& statistics) const {
+    const Scorer scorer = ScorerOf(0);
+    const float distance = scorer.DistanceTo(Corner(false));
+    const auto power = [&](int i) {
+      const float lse = statistics.Of<kLses>(i);
+      if (!kTraits.ChangesScores()) return Exp2(scores[i] * (arguments_.scale * kLog2E) - lse);
+      const float apart = distance + (KeysOn(i) - QueriesOn(i));
+      return Exp2(scorer.Score(kTraits, scores[i], bias_[i], apart) * kLog2E - lse);
+    };
+    if constexpr (kTraits.softcap) {
+      const Mask mask(arguments_, tile_, step_, row_);
+      float p[2];
+#pragma unroll
+      for (int i = 0; i < kElements; ++i) {
+        const float value = power(i);
+        p[i % 2] = mask.Keeps(i) ? value : 0;
+        scores[i] = p[i % 2] * scorer.Derivative(kTraits, scores[i]);
+        if (i % 2 == 1) pairs[i / 2] = PackPair(kType, p[0], p[1]);
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kElements; ++i) scores[i] = power(i);
+    }
+  }
+
+  // Follows Apply.
+  TILESMITH_INLINE void ApplyMask(float* p) const {
+    if (kTraits.softcap || !masked_) return;
+    const Mask mask(arguments_, tile_, step_, row_);
+#pragma unroll
+    for (int i = 0; i < kElements; ++i) p[i] = mask.Keeps(i) ? p[i] : 0;
+  }
+
+ private:
+  // The query or the key of element 0, and how far those of the others lie from it.
+  TILESMITH_INLINE int Corner(bool query) const {
+    return query == kKeepsKeys ? step_.column + threadIdx.x % 4 * 2 : tile_.token + row_;
+  }
+  static constexpr int QueriesOn(int i) { return kKeepsKeys ? ColumnOf(i) : i / 2 % 2 * 8; }
+  static constexpr int KeysOn(int i) { return kKeepsKeys ? i / 2 % 2 * 8 : ColumnOf(i); }
+
+  TILESMITH_INLINE Scorer ScorerOf(int queries_on) const {
+    return Scorer(kTraits, arguments_, tile_.sequence, step_.head, Corner(true) + queries_on);
+  }
+
+  const Arguments& arguments_;
+  const Tile& tile_;
+  const Step& step_;
+  const int row_;
+  const bool masked_;
+  float bias_[kElements];
+};

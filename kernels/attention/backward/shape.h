@@ -39,6 +39,13 @@ struct Shape {
   // Fused: the columns of dQ that a warpgroup computes for 64 queries.
   constexpr int ShareColumns() const { return ChunksOf(x_size) * columns / 2; }
 
+  constexpr int ShareFlops() const { return pass == kFused ? 256 * Rows() * ShareColumns() : 0; }
+  constexpr int StepFlops() const {
+    const int scores = (x_size + 15) / 16 * 16 + (y_size + 15) / 16 * 16;
+    const int sums = kPieceColumns * (PiecesOf(x_size) + (KeepsKeys() ? PiecesOf(y_size) : 0));
+    return 2 * Rows() * columns * (scores + sums) + ShareFlops();
+  }
+
   // What a consumer holds at most, addresses aside.
   constexpr int Registers() const {
     const int x = 16 * PiecesOf(x_size);

@@ -148,8 +148,9 @@ TILESMITH_INLINE void StorePieces(const float* sums, float scale, u16* corner, i
     const int row = RowInGroup() + i % 2 * 8;
     const int column = i / 2 * kPieceColumns + 8 * lane;
     if (row < rows && column < columns) {
-      *reinterpret_cast<uint4*>(corner + row * stride + column) = {pairs[0], pairs[1], pairs[2],
-                                                                   pairs[3]};
+      // The compiler splits some plain assignments into four.
+      asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(corner + row * stride + column),
+                   "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]));
     }
   }
 }
