@@ -12,14 +12,27 @@ cc_library(
     name = "backward",
     srcs = [
         "choice.cc",
-        "choice.h",
         "family.cc",
         "model.cc",
         "model.h",
         "plan.cc",
         "plan.h",
+    ],
+    hdrs = [
+        "choice.h",
+        "family.h",
         "shape.h",
     ],
-    hdrs = ["family.h"],
     deps = ["//kernels/attention"],
+)
+
+cc_test(
+    name = "family_test",
+    size = "small",
+    srcs = ["family_test.cc"],
+    deps = [
+        ":backward",
+        "//proto:identity",
+        "@conda//:gtest_main",
+    ],
 )
