@@ -49,12 +49,12 @@ void ForEachRing(const AttentionView& view, const v1::Target& target, Choice cho
     // Further stages are not worth the output's staging.
     for (choice.stages = kMostStages; choice.stages > 2; --choice.stages) {
       const std::optional<Tiling> deeper = Tiling::Of(view, target, choice);
-      if (deeper && deeper->shape.staged != 0) break;
+      if (deeper && deeper->shape.staging == least->shape.staging) break;
     }
     for (choice.ping_pong = 0; choice.ping_pong < std::min(choice.consumers, 2);
          ++choice.ping_pong) {
       int64_t last_band = 0;
-      for (const int band_mib : {32, 12, 0}) {
+      for (const int band_mib : {12, 24}) {
         choice.band_mib = is_uneven ? band_mib : 0;
         const Tiling tiling = *Tiling::Of(view, target, choice);
         if (tiling.band != std::exchange(last_band, tiling.band)) visit(tiling);
@@ -112,6 +112,7 @@ Recipe PlanFor(const v1::Problem& problem, const v1::Target& target, const Tilin
   kernel.Map(queries);
   kernel.Map(HeadsMap(plan.Operand("k"), view.k, shape.keys / shape.pieces));
   kernel.Map(HeadsMap(plan.Operand("v"), view.v, shape.keys / shape.pieces));
+  kernel.Map(HeadsMap(plan.Operand("o"), view.o, 16));
   // A kernel that does not copy the bias never reads its map.
   kernel.Map(shape.copies_bias != 0 ? HeadsMap(plan.Operand("bias"), *view.bias, 16) : queries);
   AppendArguments(kernel, plan, view);

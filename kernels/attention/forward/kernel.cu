@@ -8,6 +8,7 @@
 #include "kernels/attention/forward/softmax.cuh"
 
 constexpr int kOutputs = kShape.value_dim / 2;
+constexpr int kOutputSlabs = SlabsOf(kShape.value_dim);
 
 template <typename Value, int kCount>
 TILESMITH_INLINE void PinAll(Value (&values)[kCount]) {
@@ -20,10 +21,20 @@ TILESMITH_INLINE void ClearInPlace(float& value) {
   asm volatile("and.b32 %0, %0, %1;" : "+f"(value) : "r"(gridDim.y - 1));
 }
 
+// With a branch, the compiler moves the load of the words and their address into it.
+TILESMITH_INLINE void StoreIf(bool wanted, u16* address, const uint4& words) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }" ::"l"(
+          address),
+      "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(int{wanted})
+      : "memory");
+}
+
 class Consumer {
  public:
-  TILESMITH_INLINE Consumer(const Arguments& arguments, const Schedule& schedule, u32 warp)
-      : arguments_(arguments), warp_(warp), strip_(schedule, warp) {}
+  TILESMITH_INLINE Consumer(const Maps& maps, const Arguments& arguments, const Schedule& schedule,
+                            u32 warp)
+      : output_map_(maps.o), arguments_(arguments), warp_(warp), strip_(schedule, warp) {}
 
   TILESMITH_INLINE void Run() {
     const float factor = ExponentFactor(arguments_);
@@ -39,6 +50,7 @@ class Consumer {
       const u32 flags = Uniform(step.flags);
       const bool stops = flags & Step::kStop;
       if (flags == Step::kFirst || flags == (Step::kFirst | Step::kLast)) {
+        FinishStores();
         queries_.AwaitFull(kQueries + warp_ / 4);
       }
       // The first step has no block before it and the last none of its own. Their products are
@@ -64,7 +76,8 @@ class Consumer {
       if (!kShape.copies_bias && !stops) Release(blocks_.Empty(kKeys));
       const u32 tile_count = queries_.count;
       if (flags & Step::kLast) {
-        if (lane_ == 0) Arrive(queries_.Empty(kQueries + warp_ / 4));
+        if (kShape.staging != kOverQueries && lane_ == 0)
+          Arrive(queries_.Empty(kQueries + warp_ / 4));
         ++queries_.count;
       }
 
@@ -92,10 +105,9 @@ class Consumer {
 #pragma unroll
         for (int i = 0; i < kOutputs; ++i) outputs_[i] *= corrections[i / 2 % 2];
       }
-      if (!adds && has_previous) {
-        Store(TheControl().tiles[(tile_count - 1) % kTilesKept], finished, factor);
-      }
-      if (stops) return;
+      FinishStores();
+      if (!adds && has_previous) Store({tile_count - 1}, finished, factor);
+      if (stops) return FinishStores();
       ++blocks_.count;
     }
   }
@@ -183,72 +195,122 @@ class Consumer {
     }
   }
 
-  TILESMITH_INLINE void Store(const Tile& tile, const Softmax& softmax, float factor) {
+  // The other consumers soon wait for this one's turn, so this is written for latency: no branch
+  // comes before the loads and shuffles.
+  TILESMITH_INLINE void Store(const QueryCursor& finished, const Softmax& softmax, float factor) {
+    const Tile tile = TheControl().tiles[finished.count % kTilesKept];
     const int head = tile.head + strip_.head;
     const int first = tile.query + strip_.query;
     const int rows = tile.sequence.queries - first;
+    float sums[2];
     u32 pairs[kOutputs / 2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      float sum = softmax.sums[half] + __shfl_xor_sync(~0U, softmax.sums[half], 1);
-      sum += __shfl_xor_sync(~0U, sum, 2);
-      const int row = lane_ / 4 + 8 * half;
-      if (arguments_.lse != nullptr && lane_ % 4 == 0 && row < rows) {
-        arguments_.lse[QueryIndex(arguments_, tile.sequence, head, first + row)] =
-            softmax.references[half] * factor * (1 / kLog2E) + __logf(sum);
-      }
-      const float inverse = sum == 0 ? 0 : __fdividef(1, sum);
+      sums[half] = softmax.sums[half] + __shfl_xor_sync(~0U, softmax.sums[half], 1);
+      sums[half] += __shfl_xor_sync(~0U, sums[half], 2);
+      // A query that sees no key has only zeros to scale.
+      const float inverse = __fdividef(1, fmaxf(sums[half], 1e-30F));
 #pragma unroll
       for (int i = half; i < kOutputs / 2; i += 2) {
         pairs[i] = PackPair(kType, outputs_[2 * i] * inverse, outputs_[2 * i + 1] * inverse);
       }
     }
-    u16* const start =
-        arguments_.o.Row(tile.sequence.batch, head, tile.sequence.query_start + first);
-    const i64 stride = arguments_.o.token_stride;
-    if constexpr (kShape.staged) {
-      StoreStaged(pairs, start + lane_ / 8 * stride + lane_ % 8 * 8, 4 * stride, rows - lane_ / 8);
+    const int token = tile.sequence.query_start + first;
+    u16* const start = arguments_.o.Row(tile.sequence.batch, head, token);
+    if constexpr (kShape.staging == kOverQueries) {
+      const u32 offset =
+          kShape.QueryOffset(finished.Stage(), warp_ / 4) + warp_ % 4 * kWarpSlabBytes;
+#pragma unroll
+      for (int slab = 0; slab < kOutputSlabs; ++slab)
+        Stage(pairs, slab, offset + slab * 4 * kWarpSlabBytes);
+      FenceForCopies();
+      __syncwarp();
+      // A box is clipped to the tensor, but not to a sequence inside it.
+      if (rows < 16 && (kTraits.lengths == kDocuments || kTraits.lengths == kPacked)) {
+#pragma unroll 1
+        for (int slab = 0; slab < kOutputSlabs; ++slab)
+          CopyRows(slab, offset + slab * 4 * kWarpSlabBytes, start, rows);
+      } else if (ElectOne()) {
+#pragma unroll
+        for (int slab = 0; slab < kOutputSlabs; ++slab) {
+          StoreBox(SharedAddress(shared) + offset + slab * 4 * kWarpSlabBytes, output_map_,
+                   slab * kSlab, token, head, tile.sequence.batch);
+        }
+        CommitStores();
+      }
+      storing_ = finished.Empty(kQueries + warp_ / 4);
+    } else if constexpr (kShape.staging == kOwnBuffer) {
+#pragma unroll
+      for (int slab = 0; slab < kOutputSlabs; ++slab) {
+        __syncwarp();
+        Stage(pairs, slab, kShape.StagingOffset(warp_));
+        __syncwarp();
+        CopyRows(slab, kShape.StagingOffset(warp_), start, rows);
+      }
     } else {
 #pragma unroll
       for (int i = 0; i < kTraits.value_dim / 4; ++i) {
         const int row = lane_ / 4 + i % 2 * 8;
-        if (row < rows)
-          reinterpret_cast<u32*>(start + row * stride)[i / 2 * 4 + lane_ % 4] = pairs[i];
-      }
-    }
-  }
-
-  // A slab at a time goes through the warp's own buffer, and leaves it as whole lines. Each lane
-  // stores 16 bytes of every fourth row.
-  TILESMITH_INLINE void StoreStaged(const u32* pairs, u16* start, i64 stride, int rows) const {
-    const u32 offset = kShape.StagingOffset(warp_);
-#pragma unroll
-    for (int first = 0; first < kShape.value_dim; first += kSlab) {
-      __syncwarp();
-#pragma unroll
-      for (int column = 0; column < Least(kSlab, kShape.value_dim - first); column += 16) {
-        const u32 place = lane_ % 16 * kSlabRowBytes + lane_ / 16 * 16 + 2 * column;
-        StoreMatrices<false>(true, SharedAddress(shared) + offset + Swizzle(place, kSlabRowBytes),
-                             pairs + (first + column) / 4);
-      }
-      __syncwarp();
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const uint4 words = *reinterpret_cast<const uint4*>(
-            shared + offset + Swizzle(4 * i * kSlabRowBytes + 16 * lane_, kSlabRowBytes));
-        if (4 * i < rows && first + lane_ % 8 * 8 < kTraits.value_dim) {
-          *reinterpret_cast<uint4*>(start + i * stride + first) = words;
+        if (row < rows) {
+          reinterpret_cast<u32*>(start + row * arguments_.o.token_stride)[i / 2 * 4 + lane_ % 4] =
+              pairs[i];
         }
       }
     }
+    const bool lower = lane_ % 2;
+    const int row = lane_ / 4 + 8 * lower;
+    if (arguments_.lse != nullptr && lane_ % 4 < 2 && row < rows) {
+      const float reference = lower ? softmax.references[1] : softmax.references[0];
+      arguments_.lse[QueryIndex(arguments_, tile.sequence, head, first + row)] =
+          reference * (factor * (1 / kLog2E)) + __logf(lower ? sums[1] : sums[0]);
+    }
   }
 
+  TILESMITH_INLINE void Stage(const u32* pairs, int slab, u32 offset) const {
+#pragma unroll
+    for (int column = 0; column < kSlab; column += 16) {
+      if (slab * kSlab + column >= kShape.value_dim) break;
+      const u32 place = lane_ % 16 * kSlabRowBytes + lane_ / 16 * 16 + 2 * column;
+      StoreMatrices<false>(true, SharedAddress(shared) + offset + Swizzle(place, kSlabRowBytes),
+                           pairs + (slab * kSlab + column) / 4);
+    }
+  }
+
+  // Each lane stores 16 bytes of every fourth row.
+  TILESMITH_INLINE void CopyRows(int slab, u32 offset, u16* start, int rows) const {
+    const int column = slab * kSlab + lane_ % 8 * 8;
+    uint4 words[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      words[i] = *reinterpret_cast<const uint4*>(
+          shared + offset + Swizzle(4 * i * kSlabRowBytes + 16 * lane_, kSlabRowBytes));
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int row = 4 * i + lane_ / 8;
+      StoreIf(row < rows && column < kTraits.value_dim,
+              start + row * arguments_.o.token_stride + column, words[i]);
+    }
+  }
+
+  // Gives the room of the last tile's queries back, once its output has left it.
+  TILESMITH_INLINE void FinishStores() {
+    if (kShape.staging != kOverQueries || storing_ == 0) return;
+    AwaitStoreSources<0>();
+    __syncwarp();
+    if (lane_ == 0) Arrive(storing_);
+    storing_ = 0;
+  }
+
+  const TensorMap& output_map_;
   const Arguments& arguments_;
   const u32 warp_;
   const int lane_ = threadIdx.x % 32;
   const Strip strip_;
   BlockCursor blocks_;
   QueryCursor queries_;
+  // The barrier that FinishStores is to signal, if any.
+  u32 storing_ = 0;
   float outputs_[kOutputs];
   u32 probabilities_[kScores / 2];
 };
@@ -264,6 +326,6 @@ extern "C" __global__ void __launch_bounds__(kShape.Threads(), 1)
   } else {
     if constexpr (kShape.consumers > 1) GrowRegisters<kShape.ConsumerRegisters()>();
     WaitForPredecessor();
-    Consumer(arguments, schedule, warp).Run();
+    Consumer(maps, arguments, schedule, warp).Run();
   }
 }

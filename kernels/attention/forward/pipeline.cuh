@@ -7,6 +7,7 @@ struct Maps {
   TensorMap q;
   TensorMap k;
   TensorMap v;
+  TensorMap o;
   TensorMap bias;
 };
 

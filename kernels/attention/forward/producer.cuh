@@ -140,8 +140,8 @@ class Producer {
   TILESMITH_INLINE u32 LoadTile(const Tile& tile) {
     Steps steps(arguments_, tile, schedule_.tokens);
     if (ElectOne()) TheControl().tiles[queries_.count % kTilesKept] = tile;
-    // With one stage, the queries' room is the last to come free.
-    LoadQueries<kShape.query_stages == 1>(tile);
+    // The queries' room is the last to come free.
+    LoadQueries<true>(tile);
     u32 ticket = 0;
     Step step = {};
 #pragma unroll 1
@@ -149,7 +149,7 @@ class Producer {
       step = steps.Take(first ? Step::kFirst : 0);
       if (step.flags & Step::kLast) ticket = TakeTicket();
       LoadStep(tile, step);
-      if (kShape.query_stages == 1 && first) LoadQueries<false>(tile);
+      if (first) LoadQueries<false>(tile);
     }
     return ticket;
   }

@@ -19,6 +19,15 @@ inline constexpr int kControlBytes = 1024;
 
 constexpr int SlabsOf(int elements) { return (elements + kSlab - 1) / kSlab; }
 
+// How a warp's output leaves its registers.
+enum Staging : int {
+  kDirect,
+  // A slab at a time through a buffer of the warp's own, so that it stores whole lines.
+  kOwnBuffer,
+  // Over the tile's queries, and from there by tensor copies that nobody waits for.
+  kOverQueries,
+};
+
 // All members are ints, so that the host can list them.
 struct Shape {
   constexpr int Warps() const { return 4 * consumers; }
@@ -49,7 +58,7 @@ struct Shape {
   }
   constexpr int ValueOffset(int stage) const { return KeyOffset(stages) + stage * ValueBytes(); }
   constexpr int StagingOffset(int warp) const {
-    return ValueOffset(stages) + staged * warp * kWarpSlabBytes;
+    return ValueOffset(stages) + (staging == kOwnBuffer ? warp * kWarpSlabBytes : 0);
   }
   constexpr int SharedBytes() const { return StagingOffset(Warps()); }
 
@@ -69,9 +78,8 @@ struct Shape {
   int query_stages;
   // The consumers take turns at the tensor cores.
   int ping_pong;
-  // The output goes through shared memory.
-  int staged;
-  // The bias does too.
+  int staging;
+  // The bias is loaded with K.
   int copies_bias;
 };
 

@@ -24,6 +24,8 @@ std::optional<Shape> ShapeOf(const AttentionView& view, const v1::Target& target
   const Traits traits = TraitsOf(view);
   const int keys = choice.keys;
   const int page = view.attention.paging().page_size();
+  const bool over_queries =
+      choice.query_stages == 2 && SlabsOf(view.value_dim) <= SlabsOf(view.head_dim);
   Shape shape = {.head_dim = static_cast<int>(RoundUp(view.head_dim, 16)),
                  .value_dim = static_cast<int>(RoundUp(view.value_dim, 16)),
                  .consumers = choice.consumers,
@@ -33,9 +35,9 @@ std::optional<Shape> ShapeOf(const AttentionView& view, const v1::Target& target
                  .stages = choice.stages,
                  .query_stages = choice.query_stages,
                  .ping_pong = choice.ping_pong,
-                 .staged = 1,
+                 .staging = over_queries ? kOverQueries : kOwnBuffer,
                  .copies_bias = BiasComesInBoxes(view) ? 1 : 0};
-  if (shape.SharedBytes() > target.shared_memory_bytes()) shape.staged = 0;
+  if (shape.SharedBytes() > target.shared_memory_bytes()) shape.staging = kDirect;
   const bool in_pages =
       page == 0 || ((keys % page == 0 || page % keys == 0) && choice.cluster == 1);
   const bool in_blocks = traits.block_mask == 0 || (keys % 32 == 0 && kBlockSide % keys == 0);
@@ -52,21 +54,21 @@ double KeptShare(const AttentionView& view) {
   return view.attention.has_block_mask() ? view.attention.block_mask().percent_kept() / 100.0 : 1;
 }
 
-// The cycles of a multiprocessor for one step of all its consumers.
+// The cycles of a multiprocessor for one step of all its consumers. The constants are fitted to an
+// H100 and an H200, but for those of the changes to scores.
 double StepCycles(const Traits& traits, const Shape& shape) {
   const double products = shape.keys * (shape.head_dim + shape.value_dim) / 32.0;
-  const double per_score = 4.6 + 2 * traits.softcap + 2.5 * traits.alibi +
-                           traits.bias * (shape.copies_bias != 0 ? 2.5 : 9);
-  // A quarter of a multiprocessor does four exponentials or tanhs a cycle.
-  const double softmax = 150 + std::max(4.0 * (1 + traits.softcap), per_score / 2) * shape.keys;
-  // Consumers hide each other's softmax, but not wholly.
-  const double together =
-      shape.consumers * std::pow(std::pow(products, 3) + std::pow(softmax, 3), 1.0 / 3);
-  const double alone =
-      250 + products * shape.head_dim / (shape.head_dim + shape.value_dim) + 1.2 * softmax;
-  const double loaded_bytes = shape.KeyBytes() + shape.ValueBytes();
-  return std::max(together, alone) * (shape.consumers > 1 && shape.ping_pong == 0 ? 1.03 : 1) +
-         loaded_bytes / shape.cluster / 500;
+  const double changes = shape.keys * (3 * traits.softcap + 1.5 * traits.alibi +
+                                       traits.bias * (shape.copies_bias != 0 ? 1.5 : 6));
+  const double tensor_cores = shape.consumers * 1.18 * products;
+  const double softmax = shape.consumers * (330 + 3.5 * shape.keys + changes);
+  const double one_warp = 630 + 10.9 * shape.keys + 0.16 * products + changes;
+  // What is about equally busy gets in each other's way.
+  const auto squared = [](double value) { return value * value; };
+  const double cycles =
+      std::sqrt(std::hypot(squared(tensor_cores), squared(softmax), squared(one_warp)));
+  return cycles * (shape.consumers == 3 && shape.ping_pong == 0 ? 1.015 : 1) +
+         (shape.KeyBytes() + shape.ValueBytes()) / (1000.0 * shape.cluster);
 }
 
 }  // namespace
@@ -133,8 +135,8 @@ double PredictMicroseconds(const AttentionView& view, const v1::Target& target,
     most_steps = std::max(most_steps, steps);
   }
   const double step = StepCycles(traits, shape);
-  const double per_tile = (shape.staged != 0 ? 4.0 : 8.0) * shape.value_dim +
-                          (shape.query_stages == 1 ? 500 : 200) + (traits.causal != 0 ? 300 : 0);
+  constexpr double kCyclesPerColumn[] = {32, 24, 16};
+  const double per_tile = 200 + kCyclesPerColumn[shape.staging] * shape.value_dim;
   const double tile = mean_steps * step + per_tile;
   // Tiles of unequal lengths, the longest first, leave less of the last wave idle.
   const double waves = static_cast<double>(Extent(view).sequences * tiling.head_tiles * rows) /
@@ -142,9 +144,8 @@ double PredictMicroseconds(const AttentionView& view, const v1::Target& target,
   const double uneven =
       tiling.choice.band_mib > 0 ? std::min(1.0, 2.5 * (1 - mean_steps / most_steps)) : 0;
   const double cycles = std::max(most_steps * step + per_tile,
-                                 std::lerp(std::ceil(waves), waves + 0.1, uneven) * tile);
-  // Under this load the card runs at about nine tenths of the clock behind its rated speed.
-  const double cycles_per_us = 0.92e-6 * target.matrix_flops_per_second() / target.units() / 4096;
+                                 std::lerp(std::ceil(waves), waves + 0.25, uneven) * tile);
+  const double cycles_per_us = 1e-6 * target.matrix_flops_per_second() / target.units() / 4096;
   return 3 + (cycles + step) / cycles_per_us;
 }
 
