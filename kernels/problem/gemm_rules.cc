@@ -18,8 +18,9 @@ using v1::Gemm;
 
 constexpr int kMaxGroups = 4096;
 // Past the last, one persistent kernel suits every size.
-constexpr std::array<int64_t, 14> kIntervalEnds = {8,   16,  32,  64,   128,  192,  256,
-                                                   384, 512, 768, 1024, 1536, 2048, 4096};
+constexpr std::array<int64_t, 21> kIntervalEnds = {8,   16,  32,  48,   64,   96,   128,
+                                                   160, 192, 256, 320,  384,  448,  512,
+                                                   640, 768, 896, 1024, 1536, 2048, 4096};
 
 absl::Status CheckKnown(const Gemm& gemm) {
   RETURN_IF_ERROR(CheckKnownFields("gemm", gemm));

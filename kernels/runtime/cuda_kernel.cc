@@ -26,7 +26,7 @@ absl::Status EncodeTensorMap(const CudaDriver& driver, const v1::TensorMap& map,
   constexpr std::array<cuuint32_t, kMaxRank> kDense = {1, 1, 1, 1, 1};
   for (int axis = 0; axis < rank; ++axis) {
     extents[axis] = resolver.Integer(map.extents(axis));
-    box[axis] = map.box(axis);
+    box[axis] = map.box(axis) != 0 ? map.box(axis) : extents[axis];
     if (axis > 0) strides[axis - 1] = resolver.Integer(map.strides_bytes(axis - 1));
   }
   const CUtensorMapDataType type = map.round_to_tf32()        ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32

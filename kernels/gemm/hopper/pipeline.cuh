@@ -7,6 +7,9 @@
 struct Maps {
   // P and Q, then those of the second product, or else P for the row classes from 1 on.
   TensorMap inputs[kShape.second_product ? 4 : 2 + (kShape.ByClasses() ? kRowClasses - 1 : 0)];
+  // The last box of P, and of Q, with just the lines that there are. A copy takes longer to make up
+  // a line of zeros than to load one.
+  TensorMap edges[2];
   TensorMap outputs[kShape.ByClasses() ? kRowClasses : 1];
 };
 
@@ -38,6 +41,9 @@ struct Schedule {
   // Tiles start at this many different places in k, and wrap around. Otherwise all blocks would ask
   // the same few memory banks and cache lines at once.
   u32 stagger;
+  // For P and for Q: where its last box starts, and its lines.
+  int edge_starts[2];
+  int lines[2];
   u32 groups;
   u32 scales_per_row;
   // A bit for each input that has a matrix per batch or group.

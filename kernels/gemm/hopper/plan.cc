@@ -49,6 +49,15 @@ v1::TensorMap MapOf(const Tensor& tensor, const v1::Address& address, int column
   return map;
 }
 
+v1::Address Advance(const v1::Address& address, const Expr& bytes) {
+  v1::Address later = address;
+  v1::Expression::Operation& sum = *later.mutable_offset_bytes()->mutable_operation();
+  sum.set_kind(v1::Expression::Operation::ADD);
+  *sum.mutable_left() = address.offset_bytes();
+  *sum.mutable_right() = bytes.ToProto();
+  return later;
+}
+
 // Narrows a matrix to one class of its rows. It then starts at the 16-byte boundary before the
 // class's first row, and has that many more columns.
 void SelectClass(int row_class, Tensor& tensor, v1::Address& address) {
@@ -61,10 +70,29 @@ void SelectClass(int row_class, Tensor& tensor, v1::Address& address) {
   tensor.row_stride = tensor.row_stride * kRowClasses;
 }
 
+// The lines of a box of a k-major P or Q.
+int BoxLines(const Shape& shape, bool is_p) {
+  return is_p ? shape.tile_p / shape.cluster_q : shape.tile_q / shape.cluster_p;
+}
+
+Expr EdgeStart(const GemmInput& input, const Shape& shape, bool is_p) {
+  return RoundUp(input.tensor.rows, BoxLines(shape, is_p)) + -BoxLines(shape, is_p);
+}
+
+v1::TensorMap EdgeMap(const GemmInput& whole, const Shape& shape, bool is_p) {
+  GemmInput input = whole;
+  const Expr start = EdgeStart(input, shape, is_p);
+  input.address =
+      Advance(input.address, start * input.tensor.row_stride * ElementBytes(input.tensor.dtype));
+  input.tensor.rows = input.tensor.rows + start * -1;
+  return MapOf(input.tensor, input.address, shape.SlabK(), 0);
+}
+
 v1::TensorMap InputMap(const GemmInput& input, const Shape& shape, bool is_p) {
   const int tile = is_p ? shape.tile_p : shape.tile_q;
   const int sharers = is_p ? shape.cluster_q : shape.cluster_p;
-  if (input.k_major) return MapOf(input.tensor, input.address, shape.SlabK(), tile / sharers);
+  if (input.k_major)
+    return MapOf(input.tensor, input.address, shape.SlabK(), BoxLines(shape, is_p));
   return MapOf(input.tensor, input.address, Shape::ChunkOf(tile), shape.SlabK() / sharers);
 }
 
@@ -79,6 +107,9 @@ void AppendMaps(KernelBuilder& kernel, const Shape& shape, std::vector<GemmInput
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     kernel.Map(InputMap(inputs[i], shape, classes > 1 ? i != 1 : i % 2 == 0));
+  }
+  for (const int side : {0, 1}) {
+    kernel.Map((shape.HasEdge(side) ? EdgeMap : InputMap)(inputs[side], shape, side == 0));
   }
   const int chunk = Shape::ChunkOf(shape.tile_q);
   for (int row_class = 0; row_class < classes; ++row_class) {
@@ -150,7 +181,9 @@ Recipe PlanFor(const Product& product, const Tiling& tiling) {
     kernel.Int32(static_cast<int64_t>(std::bit_floor<uint64_t>(sharers)));
   }
   kernel.Int32(choice.lead);
-  kernel.Int32(choice.stagger).Int32(groups);
+  kernel.Int32(choice.stagger);
+  kernel.Int32(EdgeStart(inputs[0], shape, true)).Int32(EdgeStart(inputs[1], shape, false));
+  kernel.Int32(inputs[0].tensor.rows).Int32(inputs[1].tensor.rows).Int32(groups);
   int batched = 0;
   for (size_t i = 0; i < inputs.size(); ++i) batched |= (IsBatched(inputs[i].tensor) ? 1 : 0) << i;
   kernel.Int32(CeilDiv(view.k, kScaleBlock)).Int32(batched);

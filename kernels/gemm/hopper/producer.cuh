@@ -155,18 +155,49 @@ TILESMITH_INLINE void ForEachBox(int line, int k, u32 share, Copy copy) {
   }
 }
 
+// What a tile of P (kSide 0) or Q (1) loads, where it may reach past the last line. What lies in
+// its other lines goes only into sums that are dropped.
+template <int kSide>
+struct Reach {
+  static constexpr int kTile = kSide == 0 ? kShape.tile_p : kShape.tile_q;
+  static constexpr int kRowBytes = kSide == 0 ? kShape.PRowBytes() : kSlabBytes;
+  static constexpr int kSharers = kSide == 0 ? kShape.cluster_q : kShape.cluster_p;
+
+  TILESMITH_INLINE Reach(const Schedule& schedule, const Place& place, const Work& work)
+      : line(kSide == 0 ? work.p : work.q), share(kSide == 0 ? place.AlongQ() : place.AlongP()) {
+    if constexpr (kShape.HasEdge(kSide)) {
+      const int first = line + share * (kTile / kSharers);
+      bytes = min(max(schedule.lines[kSide] - line, 0), kTile) * kRowBytes;
+      loads = first <= schedule.edge_starts[kSide];
+      is_edge = first == schedule.edge_starts[kSide];
+      if (is_edge) line -= first;
+    }
+  }
+
+  // The tile's first, counted from the start of the map that this block uses.
+  int line;
+  u32 share;
+  // Of one slab, from all sharers.
+  u32 bytes = kTile * kRowBytes;
+  bool loads = true;
+  bool is_edge = false;
+};
+
 // Loads one step of P (kSide 0) or Q (1) into the cursor's stage, or only into L2.
 template <int kSide, bool kOnlyToL2>
 TILESMITH_INLINE void Fetch(const Maps& maps, const Schedule& schedule, const Place& place,
-                            const Work& work, int batch, u32 step, const Cursor& cursor) {
-  constexpr int kSharers = kSide == 0 ? kShape.cluster_q : kShape.cluster_p;
+                            const Work& work, const Reach<kSide>& reach, int batch, u32 step,
+                            const Cursor& cursor) {
+  constexpr int kSharers = Reach<kSide>::kSharers;
+  if (!reach.loads) return;
   int input = kSide;
   if (kShape.second_product && step >= schedule.first_product_steps) {
     step -= schedule.first_product_steps;
     input += 2;
   }
   const bool is_other_class = kShape.ByClasses() && kSide == 0 && work.batch > 0;
-  const TensorMap& map = maps.inputs[is_other_class ? 1 + work.batch : input];
+  const TensorMap& map =
+      reach.is_edge ? maps.edges[kSide] : maps.inputs[is_other_class ? 1 + work.batch : input];
   const int first_k = kShape.shift_k && kSide == 1 ? -ShiftOf(schedule, work) : 0;
   const int z = schedule.batched >> input & 1 ? batch : 0;
   // The blocks with this one's p, or with its q.
@@ -179,11 +210,10 @@ TILESMITH_INLINE void Fetch(const Maps& maps, const Schedule& schedule, const Pl
   for (int slab = 0; slab < kShape.slabs; ++slab) {
     const u32 data =
         cursor.Data() + slab * kShape.SlabBytes() + kSide * kShape.tile_p * kShape.PRowBytes();
-    ForEachBox<kSide == 0 ? kShape.tile_p : kShape.tile_q,
-               kSide == 0 ? kShape.PRowBytes() : kSlabBytes,
+    ForEachBox<Reach<kSide>::kTile, Reach<kSide>::kRowBytes,
                kSide == 0 ? kShape.p_k_major : kShape.q_k_major, kSharers>(
-        kSide == 0 ? work.p : work.q, first_k + (step * kShape.slabs + slab) * kShape.SlabK(),
-        kSide == 0 ? place.AlongQ() : place.AlongP(), [&](u32 offset, int x, int y) {
+        reach.line, first_k + (step * kShape.slabs + slab) * kShape.SlabK(), reach.share,
+        [&](u32 offset, int x, int y) {
           if constexpr (kOnlyToL2) {
             PrefetchBox(map, x, y, z);
           } else if constexpr (kSharers > 1) {
@@ -200,7 +230,13 @@ class Loads {
  public:
   TILESMITH_INLINE Loads(const Maps& maps, const Schedule& schedule, const Place& place,
                          const Walk& walk, const Work& work)
-      : maps_(maps), schedule_(schedule), place_(place), work_(work), batch_(walk.input_batch()) {
+      : maps_(maps),
+        schedule_(schedule),
+        place_(place),
+        work_(work),
+        batch_(walk.input_batch()),
+        p_(schedule, place, work),
+        q_(schedule, place, work) {
     // Blocks that have a tile of the larger input in common stay in step.
     const u32 phase = schedule.tiles_p > schedule.tiles_q ? walk.tile_p() : walk.tile_q();
     rotation_ = (phase + batch_ & schedule.stagger - 1) * work.steps >> __ffs(schedule.stagger) - 1;
@@ -213,28 +249,35 @@ class Loads {
     if (!kShape.one_tile && work_.steps == 0) return Arrive(cursor.Full());
 #pragma unroll 1
     for (u32 index = 0;;) {
-      ArriveExpecting(cursor.Full(), kShape.StageBytes());
-      Fetch<0, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
-      Fetch<1, false>(maps_, schedule_, place_, work_, batch_, StepAt(index), cursor);
+      ArriveExpecting(cursor.Full(), kShape.slabs * (p_.bytes + q_.bytes));
+      Fetch<0, false>(maps_, schedule_, place_, work_, p_, batch_, StepAt(index), cursor);
+      Fetch<1, false>(maps_, schedule_, place_, work_, q_, batch_, StepAt(index), cursor);
       cursor.Advance(schedule_.stages);
       if (++index == work_.steps) return;
       Await(cursor.Empty(), cursor.parity ^ 1);
     }
   }
 
-  // Fetches an input's first steps into L2. Clusters with its tile in common take them in turn.
+  // Fetches the first steps into L2.
+  TILESMITH_INLINE void Prefetch(const Walk& walk) const {
+    Prefetch(p_, walk.tile_q());
+    Prefetch(q_, walk.tile_p());
+  }
+
+ private:
+  // Clusters with an input's tile in common take its steps in turn.
   template <int kSide>
-  TILESMITH_INLINE void Prefetch(u32 tile) const {
+  TILESMITH_INLINE void Prefetch(const Reach<kSide>& reach, u32 tile) const {
+    if (reach.is_edge && ElectOne()) PrefetchMap(maps_.edges[kSide]);
     const u32 turns = schedule_.prefetch_turns[kSide];
 #pragma unroll 1
     for (u32 index = tile & turns - 1; index < min(schedule_.prefetch, work_.steps);
          index += turns) {
       if (ElectOne())
-        Fetch<kSide, true>(maps_, schedule_, place_, work_, batch_, StepAt(index), {});
+        Fetch<kSide, true>(maps_, schedule_, place_, work_, reach, batch_, StepAt(index), {});
     }
   }
 
- private:
   TILESMITH_INLINE u32 StepAt(u32 index) const {
     index += rotation_;
     return work_.first_step + (index < work_.steps ? index : index - work_.steps);
@@ -245,6 +288,8 @@ class Loads {
   const Place& place_;
   const Work& work_;
   const int batch_;
+  const Reach<0> p_;
+  const Reach<1> q_;
   u32 rotation_;
 };
 
@@ -266,8 +311,7 @@ TILESMITH_INLINE void Produce(const Maps& maps, const Schedule& schedule, int m)
     const Work work = walk.Next(place);
     const Loads loads(maps, schedule, place, walk, work);
     if (first) {
-      loads.Prefetch<0>(walk.tile_q());
-      loads.Prefetch<1>(walk.tile_p());
+      loads.Prefetch(walk);
       __syncwarp();
       AwaitSetUp();
       WaitForPredecessor();

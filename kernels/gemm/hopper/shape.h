@@ -54,6 +54,10 @@ struct Shape {
   // A tile then takes its rows from one class. Each class has its own tensor maps, which start at
   // the boundary before its first row, so that unaligned rows need no copy.
   constexpr bool ByClasses() const { return shift_k || shift_q; }
+  // Whether P (side 0) or Q (1) has a map of its own for its last box.
+  constexpr bool HasEdge(int side) const {
+    return (side == 0 ? p_k_major : q_k_major) && !ByClasses() && !second_product && !grouped;
+  }
   constexpr bool IsStaged() const { return store == kBoxes || store == kRows; }
 
   // The widest of 64, 32 and 16 elements that divides `extent`.
