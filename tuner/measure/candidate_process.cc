@@ -26,7 +26,10 @@ class Session {
     if (request.has_prepare() || request.release()) examiner_.reset();
     if (request.release()) return absl::OkStatus();
     if (request.has_prepare()) {
-      if (!harness_) harness_ = std::make_unique<Harness>(**device_, request.prepare().harness());
+      const v1::Binary& binary = request.prepare().harness();
+      if (!harness_ || harness_->binary().hash() != binary.hash()) {
+        harness_ = std::make_unique<Harness>(**device_, binary);
+      }
       ASSIGN_OR_RETURN(examiner_, Examiner::Create(*harness_, request.prepare().problem()));
       return absl::OkStatus();
     }

@@ -102,8 +102,9 @@ class ChildMeasurer final : public Measurer {
     if (!child_) RETURN_IF_ERROR(StartChild());
     measure::Request request;
     *request.mutable_prepare()->mutable_problem() = problem_;
-    ASSIGN_OR_RETURN(*request.mutable_prepare()->mutable_harness(),
-                     compiler_.Compile(HarnessProgram(target_.backend())));
+    ASSIGN_OR_RETURN(
+        *request.mutable_prepare()->mutable_harness(),
+        compiler_.Compile(HarnessProgram(target_.backend(), problem_.has_attention())));
     RETURN_IF_ERROR(Call(request, kStartLimit + launch_limit_).status());
     prepared_ = true;
     return absl::OkStatus();

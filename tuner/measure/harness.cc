@@ -8,10 +8,10 @@
 
 namespace tilesmith {
 
-Program HarnessProgram(v1::Backend backend) {
+Program HarnessProgram(v1::Backend backend, bool with_attention) {
   if (backend == v1::CPU) return {.source = "", .prebuilt = HarnessCpuKernels()[0].second};
   // The files are listed so that each comes after those that it includes.
-  Program program;
+  Program program = {.source = with_attention ? "" : "#define TILESMITH_NO_ATTENTION\n"};
   for (const auto& [path, text] : HarnessSource()) {
     program.source +=
         absl::StrReplaceAll(text, {{"#include \"tuner/", "// "}, {"#pragma once", ""}});

@@ -17,8 +17,9 @@
 
 namespace tilesmith {
 
-// What the binary that a Harness takes is compiled from.
-Program HarnessProgram(v1::Backend backend);
+// What the binary that a Harness takes is compiled from. Attention's kernels treble the time that
+// this takes, and a first search waits for it.
+Program HarnessProgram(v1::Backend backend, bool with_attention = false);
 
 // Its work goes on the default stream. The device must outlive it.
 class Harness {
@@ -29,6 +30,7 @@ class Harness {
   Harness(Device& device, v1::Binary binary) : device_(device), binary_(std::move(binary)) {}
 
   Device& device() const { return device_; }
+  const v1::Binary& binary() const { return binary_; }
 
   // Enqueues a kernel that loops `count` times. `arguments` are the members that follow `count`.
   absl::Status Run(const std::string& kernel, int64_t count, absl::Span<const Argument> arguments);

@@ -210,7 +210,7 @@ TEST(HopperGemm, RefusesAnIllegalConfig) {
 
 TEST(HopperGemm, TheBestConfigOfEveryCaseCompiles) {
   Compiler compiler(H100(), KernelSources(), {});
-  ASSERT_TRUE(compiler.Compile(HarnessProgram(v1::CUDA)).ok());
+  ASSERT_TRUE(compiler.Compile(HarnessProgram(v1::CUDA, /*with_attention=*/true)).ok());
   for (const KernelCase& test : KernelCases()) {
     for (const Candidate& candidate : HopperGemmFamily().Enumerate(test.problem, H100(), 1)) {
       const auto executable = CompileRecipe(
