@@ -21,6 +21,8 @@ _LIBS = {
         [],
     ),
     "crypto": ([], ["-lcrypto"]),
+    "ssl": ([], ["-lssl", "-lcrypto"]),
+    "prometheus": ([], ["-lprometheus-cpp-core"]),
     "sqlite": (["sqlite3"], []),
     "gtest_main": (["gmock_main"], []),
     "rapidcheck": ([], ["-lrapidcheck"]),

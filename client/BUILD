@@ -2,12 +2,20 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "client",
-    srcs = ["client.cc"],
-    hdrs = ["client.h"],
+    srcs = [
+        "answer_cache.cc",
+        "client.cc",
+    ],
+    hdrs = [
+        "answer_cache.h",
+        "client.h",
+    ],
     deps = [
         ":kernel",
         "//kernels/problem",
         "//kernels/runtime",
+        "//proto:admin_service",
+        "//proto:channel",
         "//proto:estimation_service",
         "//proto:status",
         "//proto:tuning_service",

@@ -1,17 +1,12 @@
 #include "client/client.h"
 
-#include <cstdint>
-#include <string_view>
 #include <tuple>
 #include <utility>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/security/credentials.h"
+#include "grpcpp/channel.h"
+#include "proto/admin_service.grpc.pb.h"
 #include "proto/estimation_service.grpc.pb.h"
 #include "proto/status.h"
 #include "proto/tuning_service.grpc.pb.h"
@@ -20,29 +15,21 @@ namespace tilesmith {
 namespace {
 
 using Stub = v1::TuningService::Stub;
+using AdminStub = v1::AdminService::Stub;
 using EstimationStub = v1::EstimationService::Stub;
 
 constexpr absl::Duration kConnectTimeout = absl::Seconds(5);
 constexpr absl::Duration kCallTimeout = absl::Seconds(30);
 constexpr absl::Duration kQuietPeriod = absl::Milliseconds(250);
-constexpr int kMaxResponseBytes = 256 << 20;
-
-bool IsOnThisMachine(std::string_view address) {
-  if (absl::StartsWith(address, "unix:")) return true;
-  for (const std::string_view host : {"127.0.0.1:", "localhost:", "[::1]:"}) {
-    if (!absl::ConsumePrefix(&address, host)) continue;
-    uint32_t port = 0;
-    return absl::SimpleAtoi(address, &port) && port <= UINT16_MAX;
-  }
-  return false;
-}
 
 auto DeadlineIn(absl::Duration timeout) { return absl::ToChronoTime(absl::Now() + timeout); }
 
 // One Tune call. It uses gRPC's asynchronous API, whose waits can time out without ending the call.
 class TuneCall {
  public:
-  TuneCall(const TuneObserver& observer, absl::Duration timeout) : observer_(observer) {
+  TuneCall(const TuneObserver& observer, const Credentials& credentials, absl::Duration timeout)
+      : observer_(observer) {
+    AddToken(credentials, context_);
     context_.set_deadline(DeadlineIn(timeout));
   }
 
@@ -95,20 +82,11 @@ class TuneCall {
 
 class Client::Channel {
  public:
-  explicit Channel(std::string address) : address_(std::move(address)) {
-    grpc::ChannelArguments arguments;
-    // Otherwise a new connection inherits the back-off of an earlier one that failed.
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    arguments.SetMaxReceiveMessageSize(kMaxResponseBytes);
-    // No resolver gets to say where "localhost" is.
-    std::string literal = address_;
-    if (std::string_view port = address_; absl::ConsumePrefix(&port, "localhost:")) {
-      literal = absl::StrCat("127.0.0.1:", port);
-    }
-    const std::shared_ptr<grpc::Channel> channel =
-        grpc::CreateCustomChannel(literal, grpc::InsecureChannelCredentials(), arguments);
-    stubs_ = {v1::TuningService::NewStub(channel), v1::EstimationService::NewStub(channel)};
+  Channel(std::string address, Credentials credentials)
+      : address_(std::move(address)), credentials_(std::move(credentials)) {
+    const std::shared_ptr<grpc::Channel> channel = OpenChannel(address_, credentials_);
+    stubs_ = {v1::TuningService::NewStub(channel), v1::EstimationService::NewStub(channel),
+              v1::AdminService::NewStub(channel)};
   }
 
   template <typename Service, typename Request, typename Response>
@@ -116,6 +94,7 @@ class Client::Channel {
                                                                 const Request&, Response*),
                                 const Request& request, absl::Duration timeout = kCallTimeout) {
     grpc::ClientContext context;
+    AddToken(credentials_, context);
     context.set_deadline(DeadlineIn(timeout));
     Response response;
     RETURN_IF_ERROR(Explain((stub<Service>().*method)(&context, request, &response)));
@@ -124,7 +103,7 @@ class Client::Channel {
 
   absl::Status Tune(const v1::TuneRequest& request, const TuneObserver& observer,
                     absl::Duration timeout) {
-    TuneCall call(observer, timeout);
+    TuneCall call(observer, credentials_, timeout);
     const grpc::Status status = call.Run(stub<Stub>(), request);
     return call.objection().ok() ? Explain(status) : call.objection();
   }
@@ -140,10 +119,7 @@ class Client::Channel {
       // A server that is ending cancels the calls that it has not begun.
       case grpc::StatusCode::CANCELLED:
       case grpc::StatusCode::UNAVAILABLE:
-        return absl::UnavailableError(
-            absl::StrCat("no server answers at ", address_,
-                         "; check the address, or start one with `tilesmith serve` (",
-                         status.error_message(), ")"));
+        return NoServerError(address_, status.error_message());
       case grpc::StatusCode::DEADLINE_EXCEEDED:
         return absl::DeadlineExceededError(
             absl::StrCat("the server at ", address_, " did not answer in time"));
@@ -153,7 +129,9 @@ class Client::Channel {
   }
 
   const std::string address_;
-  std::tuple<std::unique_ptr<Stub>, std::unique_ptr<EstimationStub>> stubs_;
+  const Credentials credentials_;
+  std::tuple<std::unique_ptr<Stub>, std::unique_ptr<EstimationStub>, std::unique_ptr<AdminStub>>
+      stubs_;
 };
 
 v1::Scope ScopeOf(const v1::Device& device) {
@@ -168,22 +146,21 @@ absl::Status ToStatus(const v1::Error& error) {
   return {code == absl::StatusCode::kOk ? absl::StatusCode::kUnknown : code, error.message()};
 }
 
-absl::Status CheckServerAddress(const std::string& address) {
-  if (IsOnThisMachine(address)) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("\"", address, "\" is no server address on this machine; give unix:PATH, ",
-                   "127.0.0.1:PORT, localhost:PORT or [::1]:PORT"));
-}
-
 Client::Client(std::shared_ptr<Channel> channel) : channel_(std::move(channel)) {}
 
-absl::StatusOr<Client> Client::Connect(const std::string& address) {
-  RETURN_IF_ERROR(CheckServerAddress(address));
-  auto channel = std::make_shared<Channel>(address);
-  const absl::Status greeting =
+absl::StatusOr<Client> Client::Connect(const std::string& address, const Credentials& credentials) {
+  RETURN_IF_ERROR(CheckServerAddress(address, credentials));
+  auto channel = std::make_shared<Channel>(address, credentials);
+  absl::Status greeting =
       channel->Call(&Stub::ListTargets, v1::ListTargetsRequest(), kConnectTimeout).status();
+  if (absl::IsUnauthenticated(greeting) || absl::IsPermissionDenied(greeting)) return greeting;
   if (!greeting.ok()) return absl::UnavailableError(greeting.message());
   return Client(std::move(channel));
+}
+
+absl::StatusOr<Client> Client::Connect(const std::string& address) {
+  ASSIGN_OR_RETURN(const Credentials credentials, CredentialsFor(address));
+  return Connect(address, credentials);
 }
 
 absl::StatusOr<v1::LookupResponse> Client::Lookup(const v1::LookupRequest& request) const {
@@ -228,6 +205,20 @@ absl::StatusOr<v1::ListResultsResponse> Client::ListResults(
 
 absl::StatusOr<v1::ListTargetsResponse> Client::ListTargets() const {
   return channel_->Call(&Stub::ListTargets, v1::ListTargetsRequest());
+}
+
+absl::StatusOr<v1::GetStatusResponse> Client::GetStatus() const {
+  return channel_->Call(&AdminStub::GetStatus, v1::GetStatusRequest());
+}
+
+absl::StatusOr<v1::CancelJobsResponse> Client::CancelJobs(
+    const v1::CancelJobsRequest& request) const {
+  return channel_->Call(&AdminStub::CancelJobs, request);
+}
+
+absl::StatusOr<v1::PruneSamplesResponse> Client::PruneSamples(
+    const v1::PruneSamplesRequest& request) const {
+  return channel_->Call(&AdminStub::PruneSamples, request);
 }
 
 }  // namespace tilesmith

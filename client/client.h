@@ -7,6 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "proto/admin_service.pb.h"
+#include "proto/channel.h"
 #include "proto/estimation_service.pb.h"
 #include "proto/tuning_service.pb.h"
 
@@ -17,12 +19,8 @@ v1::Scope ScopeOf(const v1::Device& device);
 
 absl::Status ToStatus(const v1::Error& error);
 
-// An address is "unix:PATH", "127.0.0.1:PORT", "localhost:PORT" or "[::1]:PORT". Any other is
-// INVALID_ARGUMENT: plans are code, and the connection is not authenticated.
-absl::Status CheckServerAddress(const std::string& address);
-
 // What follows a Tune call. Both run on the caller's thread, and an error from either ends the call
-// with that error. The server's jobs go on.
+// with that error. The server's jobs go on, unless the request has cancel_with_call.
 struct TuneObserver {
   // The event's index is that of one of the request's queries.
   std::function<absl::Status(const v1::TuneResponse&)> on_event;
@@ -35,7 +33,11 @@ struct TuneObserver {
 // DEADLINE_EXCEEDED. Calls that take no timeout have one of 30 seconds.
 class Client {
  public:
-  // Fails as CheckServerAddress does, or within five seconds with UNAVAILABLE.
+  // Fails as CheckServerAddress does, with UNAUTHENTICATED or PERMISSION_DENIED if the token may
+  // not read, or within five seconds with UNAVAILABLE.
+  static absl::StatusOr<Client> Connect(const std::string& address, const Credentials& credentials);
+
+  // With the credentials that TILESMITH_CREDENTIALS names, if any.
   static absl::StatusOr<Client> Connect(const std::string& address);
 
   // Stored answers, or else predictions. Never measures.
@@ -57,6 +59,12 @@ class Client {
   absl::StatusOr<v1::Executable> GetPlan(const std::string& plan_id) const;
   absl::StatusOr<v1::ListResultsResponse> ListResults(const v1::ListResultsRequest& request) const;
   absl::StatusOr<v1::ListTargetsResponse> ListTargets() const;
+
+  // The calls of proto/admin_service.proto.
+  absl::StatusOr<v1::GetStatusResponse> GetStatus() const;
+  absl::StatusOr<v1::CancelJobsResponse> CancelJobs(const v1::CancelJobsRequest& request) const;
+  absl::StatusOr<v1::PruneSamplesResponse> PruneSamples(
+      const v1::PruneSamplesRequest& request) const;
 
  private:
   class Channel;

@@ -65,6 +65,12 @@ cc_proto(
 )
 
 cc_proto(
+    name = "admin_service",
+    grpc = True,
+    deps = [":problem"],
+)
+
+cc_proto(
     name = "graph",
     deps = [":problem"],
 )
@@ -115,5 +121,16 @@ cc_library(
         ":target",
         "@conda//:absl",
         "@conda//:crypto",
+    ],
+)
+
+cc_library(
+    name = "channel",
+    srcs = ["channel.cc"],
+    hdrs = ["channel.h"],
+    deps = [
+        ":status",
+        "@conda//:absl",
+        "@conda//:grpc++",
     ],
 )

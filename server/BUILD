@@ -3,39 +3,58 @@ cc_library(
     name = "core",
     srcs = [
         "addresses.cc",
+        "admin.cc",
         "catalogue.cc",
         "dispatcher.cc",
         "fleet.cc",
+        "guard.cc",
         "index.cc",
         "inquiry.cc",
         "job_queue.cc",
+        "job_terms.cc",
+        "journal.cc",
+        "metrics.cc",
+        "neighbours.cc",
         "plan_ids.cc",
         "private_socket.cc",
         "reports.cc",
+        "roster.cc",
         "selection.cc",
         "task_queue.cc",
         "tune_call.cc",
     ],
     hdrs = [
         "addresses.h",
+        "admin.h",
+        "allowance.h",
         "catalogue.h",
         "core.h",
         "dispatcher.h",
         "fleet.h",
+        "guard.h",
         "index.h",
         "inquiry.h",
         "job_queue.h",
+        "job_terms.h",
+        "journal.h",
         "limits.h",
+        "metrics.h",
+        "neighbours.h",
         "outlet.h",
         "plan_ids.h",
         "private_socket.h",
         "reports.h",
+        "roster.h",
         "selection.h",
         "task_queue.h",
         "tune_call.h",
     ],
+    visibility = ["//bench:__subpackages__"],
     deps = [
+        ":credentials",
         "//kernels/problem",
+        "//proto:admin_service",
+        "//proto:channel",
         "//proto:identity",
         "//proto:status",
         "//proto:tuning_service",
@@ -44,13 +63,54 @@ cc_library(
         "//tuner/cost",
         "//tuner/measure:footprint",
         "@conda//:absl",
+        "@conda//:prometheus",
         "@conda//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "credentials",
+    srcs = [
+        "certificate.cc",
+        "credentials.cc",
+    ],
+    hdrs = [
+        "certificate.h",
+        "credentials.h",
+        "roles.h",
+    ],
+    visibility = [
+        "//bench:__subpackages__",
+        "//client/cli:__subpackages__",
+    ],
+    deps = [
+        "//proto:channel",
+        "//proto:identity",
+        "//proto:status",
+        "//storage",
+        "@conda//:absl",
+        "@conda//:crypto",
+    ],
+)
+
+cc_library(
+    name = "http",
+    srcs = ["http.cc"],
+    hdrs = ["http.h"],
+    # The library is a large header whose speed does not matter.
+    copts = ["-O0"],
+    deps = [
+        ":core",
+        "//proto:status",
+        "@conda//:absl",
+        "@conda//:ssl",
     ],
 )
 
 cc_library(
     name = "server",
     srcs = [
+        "admin_service.cc",
         "estimation_service.cc",
         "server.cc",
         "services.h",
@@ -66,7 +126,10 @@ cc_library(
     ],
     deps = [
         ":core",
+        ":credentials",
         ":estimator",
+        ":http",
+        "//proto:admin_service",
         "//proto:estimation_service",
         "//proto:status",
         "//proto:tuning_service",
@@ -80,8 +143,8 @@ cc_library(
 
 cc_test(
     name = "server_test",
-    size = "small",
     srcs = [
+        "access_test.cc",
         "dispatcher_test.cc",
         "selection_test.cc",
         "server_test.cc",
@@ -90,10 +153,11 @@ cc_test(
     deps = [
         ":core",
         ":server",
+        "//client",
         "//proto:tuning_service",
-        "//proto/health",
         "//storage",
         "//storage:scratch_directory",
+        "//tests:process",
         "//tuner/worker",
         "//tuner/worker:fake_tuner",
         "@conda//:absl",

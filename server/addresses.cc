@@ -4,13 +4,9 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <cstdint>
-#include <limits>
+#include <optional>
 #include <system_error>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "proto/identity.h"
@@ -41,7 +37,7 @@ std::string ListenAddress::ToString() const {
   return socket.empty() ? absl::StrCat(host, ":", port) : absl::StrCat("unix:", UriPath(socket));
 }
 
-absl::StatusOr<ListenAddress> ParseListenAddress(std::string_view text) {
+absl::StatusOr<ListenAddress> ParseListenAddress(std::string_view text, bool has_tls) {
   const auto bad = [text](const auto&... parts) {
     return absl::InvalidArgumentError(absl::StrCat("cannot listen on \"", text, "\": ", parts...));
   };
@@ -55,17 +51,20 @@ absl::StatusOr<ListenAddress> ParseListenAddress(std::string_view text) {
     }
     return address;
   }
-  const size_t colon = text.rfind(':');
-  const std::string_view port = colon == std::string_view::npos ? "" : text.substr(colon + 1);
-  if (!std::ranges::all_of(port, absl::ascii_isdigit) || !absl::SimpleAtoi(port, &address.port) ||
-      address.port > std::numeric_limits<uint16_t>::max()) {
-    return bad("give 127.0.0.1:PORT or unix:PATH");
+  const std::optional<HostPort> parsed = HostPort::Parse(text);
+  if (!parsed.has_value()) return bad("give HOST:PORT or unix:PATH");
+  if (!parsed->IsLoopback() && !has_tls) {
+    return bad("beyond loopback it takes TLS and tokens; make them with `tilesmith credentials ",
+               "FOLDER --host NAME` and add --credentials FOLDER/server, or give 127.0.0.1:PORT");
   }
-  address.host = text.substr(0, colon);
-  if (address.host != "127.0.0.1" && address.host != "localhost" && address.host != "[::1]") {
-    return bad("the server listens on loopback only; give 127.0.0.1, localhost or [::1]");
-  }
+  static_cast<HostPort&>(address) = *parsed;
   return address;
+}
+
+absl::Status PortTakenError(const HostPort& address) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot listen on ", address.host, ":", address.port,
+                   ": it is taken, or not this machine's; choose another address or port"));
 }
 
 absl::StatusOr<ListenAddress> OwnerSocket(const fs::path& database) {

@@ -95,7 +95,7 @@ absl::StatusOr<v1::ListTargetsResponse> ListTargets(const v1::ListTargetsRequest
   for (const auto& state : fleet.All()) {
     v1::ListTargetsResponse::Entry& entry = *response.add_targets();
     *entry.mutable_target() = state->target;
-    entry.set_live_workers(static_cast<int>(state->live_stacks.size()));
+    entry.set_live_workers(state->live_workers);
     entry.set_tunable(state->tunable);
   }
   return response;

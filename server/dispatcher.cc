@@ -1,15 +1,17 @@
 #include "server/dispatcher.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/log/log.h"
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "kernels/problem/problem.h"
+#include "proto/identity.h"
 #include "proto/status.h"
+#include "server/job_terms.h"
 #include "server/limits.h"
 #include "server/reports.h"
 
@@ -19,83 +21,16 @@ namespace {
 using Failure = v1::Completion::Failure;
 using State = QueuedJob::State;
 
-// A budget never ends a search before one candidate is verified, nor cuts its final short. So a
-// lease allows for starting a device, and for many launches of a large problem, on top of it.
-absl::Duration LeaseTime(const v1::Job& job, const v1::Target& target) {
-  constexpr double kLaunches = 2000;
-  const auto seconds = [](uint64_t amount, double per_second) {
-    return per_second > 0 ? static_cast<double>(amount) / per_second : 0;
-  };
-  const double floor_seconds =
-      std::max(seconds(DenseFlops(job.problem()), target.matrix_flops_per_second()),
-               seconds(LeastBytes(job.problem()), target.memory_bytes_per_second()));
-  return absl::Minutes(job.exhaustive() ? 30 : 2) +
-         absl::Seconds(2 * job.budget_seconds() + kLaunches * floor_seconds);
-}
-
-v1::Job JobFor(v1::Problem problem, const Demand& demand) {
-  v1::Job job;
-  *job.mutable_problem() = std::move(problem);
-  job.set_target(demand.target);
-  job.mutable_families()->Assign(demand.families.begin(), demand.families.end());
-  job.set_budget_seconds(demand.budget_seconds);
-  job.set_exhaustive(demand.exhaustive);
-  return job;
-}
-
-// Whether a search as `job` asks does all that `other`, of the same name, asks.
-bool AsksAtLeast(const v1::Job& job, const v1::Job& other) {
-  return Suffices(EffortOf(job, /*partial=*/true), DemandOf(other));
-}
-
-absl::Status CheckJob(const v1::Job& job, const std::string& target) {
-  RETURN_IF_ERROR(Canonicalize(job.problem()).status());
-  if (job.target() == target && std::ranges::is_sorted(job.families()) &&
-      job.budget_seconds() >= kLeastBudgetSeconds && job.budget_seconds() <= kMaxBudgetSeconds) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError("completion.job: send the job as it was leased");
-}
-
-absl::Status ParkedError(const StoredJob& job) {
-  return absl::AbortedError(
-      absl::StrCat("the search broke ", job.attempts, " times and is parked until ",
-                   absl::FormatTime("%F %T UTC", job.parked_until, absl::UTCTimeZone()), ": ",
-                   job.last_failure));
-}
-
-absl::Status CannotRunError() {
-  return absl::FailedPreconditionError(
-      "scope.stack: no verified plan runs on this driver and these libraries; upgrade them to the "
-      "workers' versions, or name other families");
-}
-
-void FailWaiters(QueuedJob& job, const absl::Status& error) {
-  for (const Waiter& waiter : std::exchange(job.waiters, {})) {
-    if (const auto listener = waiter.listener.lock()) listener->OnOutcome(waiter.ticket, error);
-  }
-}
-
-// For writes whose loss only makes a restarted server repeat some work.
-void LogFailure(const absl::Status& status) {
-  LOG_IF(ERROR, !status.ok()) << "Cannot update the stored jobs: " << status.message();
-}
-
 }  // namespace
 
-bool Dispatcher::Worker::CanRun(const v1::Job& wanted) const {
-  return wanted.target() == *target && std::ranges::includes(families, wanted.families());
-}
-
-bool Dispatcher::Worker::Suits(const QueuedJob& queued) const {
-  return CanRun(queued.stored.job) && !absl::c_linear_search(queued.declined_by, id);
-}
-
-Dispatcher::Dispatcher(Store& store, Index& index, Fleet& fleet, std::function<absl::Time()> now)
+Dispatcher::Dispatcher(Store& store, Index& index, Fleet& fleet, Journal& journal,
+                       std::function<absl::Time()> now)
     : store_(store),
       index_(index),
       fleet_(fleet),
+      journal_(journal),
       now_(std::move(now)),
+      roster_(fleet),
       next_number_(absl::Uniform<uint64_t>(absl::BitGen(), 1, uint64_t{1} << 62)) {}
 
 absl::Status Dispatcher::Load() {
@@ -116,8 +51,10 @@ absl::Status Dispatcher::Load() {
   return absl::OkStatus();
 }
 
-void Dispatcher::Submit(const std::shared_ptr<JobListener>& listener, std::vector<Miss> misses) {
+std::vector<std::string> Dispatcher::Submit(const std::shared_ptr<JobListener>& listener,
+                                            std::vector<Miss> misses) {
   const Demand& demand = listener->demand();
+  std::vector<std::string> names;
   std::vector<StoredJob> changed;
   for (Miss& miss : misses) {
     // A commit may have come between the caller's lookup and now.
@@ -126,97 +63,137 @@ void Dispatcher::Submit(const std::shared_ptr<JobListener>& listener, std::vecto
       continue;
     }
     const absl::StatusOr<QueuedJob*> job =
-        Enqueue(JobFor(std::move(miss.problem), demand), changed);
+        Enqueue(JobFor(std::move(miss.problem), demand), listener->claim(), changed);
     if (!job.ok()) {
       listener->OnOutcome(miss.ticket, job.status());
       continue;
     }
-    std::erase_if((*job)->waiters, [](const Waiter& waiter) { return waiter.listener.expired(); });
     (*job)->waiters.push_back({listener, miss.ticket});
+    names.push_back((*job)->stored.name);
   }
-  if (changed.empty()) return;
-  const absl::Status stored = store_.PutJobs(changed);
-  if (stored.ok()) return;
-  for (const StoredJob& unstored : changed) {
-    QueuedJob& job = *queue_.Find(unstored.name);
-    FailWaiters(job, stored);
-    queue_.Remove(job);
-  }
+  Save(changed);
+  Review(names);
+  return names;
 }
 
-absl::StatusOr<QueuedJob*> Dispatcher::Enqueue(v1::Job wanted, std::vector<StoredJob>& changed) {
+void Dispatcher::Review(const std::vector<std::string>& names) {
+  if (stopping_) return;
+  std::vector<std::string> unwanted;
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    QueuedJob* job = queue_.Find(name);
+    if (job == nullptr) continue;
+    queue_.Review(*job);
+    if (job->waiters.empty() && !job->lasting && job->state != State::kParked) {
+      unwanted.push_back(name);
+    }
+  }
+  Drop(unwanted, absl::CancelledError("its callers have left"));
+}
+
+void Dispatcher::Refresh(Demand demand, const std::string& caller,
+                         std::vector<v1::Problem> problems) {
+  // There may be a fresh result that only this caller cannot run.
+  demand.stack.reset();
+  std::vector<StoredJob> changed;
+  for (v1::Problem& problem : problems) {
+    const std::optional<v1::Answer> answer = Find(KeyOf(problem), demand);
+    if (!answer.has_value() || answer->source() != v1::Answer::STALE) continue;
+    // The caller has its answer, and the next to ask will try again.
+    Enqueue(JobFor(std::move(problem), demand), {.caller = caller}, changed).IgnoreError();
+  }
+  Save(changed);
+}
+
+absl::StatusOr<int> Dispatcher::Cancel(const v1::CancelJobsRequest& request) {
+  if (!request.target().empty()) RETURN_IF_ERROR(fleet_.Find(request.target()).status());
+  std::vector<std::string> names;
+  for (const auto& [name, job] : queue_.jobs()) {
+    if ((request.target().empty() || request.target() == job.stored.job.target()) &&
+        (request.caller().empty() || request.caller() == job.stored.caller)) {
+      names.push_back(name);
+    }
+  }
+  Drop(names, absl::AbortedError("an admin cancelled the search; ask again to start it afresh"));
+  return names.size();
+}
+
+absl::StatusOr<QueuedJob*> Dispatcher::Enqueue(v1::Job wanted, const Claim& claim,
+                                               std::vector<StoredJob>& changed) {
   std::string name = JobName(wanted);
   QueuedJob* job = queue_.Find(name);
   if (job == nullptr) {
-    RETURN_IF_ERROR(CheckServed(wanted));
-    if (queue_.size() >= kMaxJobs) {
+    RETURN_IF_ERROR(roster_.CheckServed(wanted));
+    if (queue_.jobs().size() >= kMaxJobs || queue_.CountOf(claim.caller) >= kMaxJobsOfCaller) {
       return absl::ResourceExhaustedError(
-          absl::StrCat("the queue is full at ", kMaxJobs, " jobs; ask later, or add workers"));
+          absl::StrCat("the queue holds at most ", kMaxJobs, " jobs, and ", kMaxJobsOfCaller,
+                       " of one caller; ask later, or add workers"));
     }
-    StoredJob stored;
-    stored.name = std::move(name);
-    stored.job = std::move(wanted);
-    job = &queue_.Add(std::move(stored));
+    job = &queue_.Add({.name = std::move(name), .job = std::move(wanted), .caller = claim.caller});
+    job->lasting = false;
+    changed.push_back(job->stored);
   } else if (job->state == State::kParked) {
     return ParkedError(job->stored);
   } else if (v1::Job& queued = job->stored.job; !AsksAtLeast(queued, wanted)) {
     queued.set_budget_seconds(std::max(queued.budget_seconds(), wanted.budget_seconds()));
     queued.set_exhaustive(queued.exhaustive() || wanted.exhaustive());
-  } else {
-    return job;
+    changed.push_back(job->stored);
   }
-  changed.push_back(job->stored);
+  job->lasting = job->lasting || !claim.passing;
   return job;
 }
 
-absl::Status Dispatcher::CheckServed(const v1::Job& job) const {
-  const Worker* unfit = nullptr;
-  for (const auto& [id, worker] : workers_) {
-    if (worker.CanRun(job)) return absl::OkStatus();
-    if (*worker.target == job.target()) unfit = &worker;
-  }
-  if (unfit == nullptr) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("scope.families: no worker for ", job.target(),
-                                                    " has ", absl::StrJoin(job.families(), " and "),
-                                                    "; choose among ",
-                                                    absl::StrJoin(unfit->families, ", ")));
+void Dispatcher::Save(const std::vector<StoredJob>& changed) {
+  if (changed.empty()) return;
+  const absl::Status stored = store_.PutJobs(changed);
+  NoteWrite(stored);
+  if (stored.ok()) return;
+  for (const StoredJob& unstored : changed) Forget(*queue_.Find(unstored.name), stored);
 }
 
 absl::StatusOr<Dispatcher::WorkerId> Dispatcher::Join(const v1::Registration& registration,
-                                                      SendLease send_lease) {
+                                                      LiveWorker::Send send, std::string name) {
   const v1::Target& target = registration.device().target();
   if (target.name().empty() || target.name().size() > kMaxNameBytes) {
     return absl::InvalidArgumentError(absl::StrCat(
         "registration.device.target.name: give a name of 1 to ", kMaxNameBytes, " bytes"));
   }
   RETURN_IF_ERROR(store_.PutTarget(target));
-  const WorkerId id = next_number_++;
-  Worker& worker = workers_[id];
-  worker.id = id;
+  LiveWorker worker;
+  const WorkerId id = worker.id = next_number_++;
   worker.target = store_.dictionary().Intern(target.name());
   worker.stack = store_.dictionary().Intern(registration.device().stack());
   worker.families.assign(registration.families().begin(), registration.families().end());
   std::ranges::sort(worker.families);
-  worker.send_lease = std::move(send_lease);
+  worker.name = std::move(name);
+  worker.send = std::move(send);
+  worker.heeds_revocations = registration.heeds_revocations();
+  journal_.Record(Event::kWorkerJoined, {{"worker", worker.name},
+                                         {"target", target.name()},
+                                         {"device", registration.device().uuid()},
+                                         {"stack", StackName(*worker.stack)}});
   fleet_.Describe(target);
-  fleet_.Join(target.name(), worker.stack);
+  roster_.Add(std::move(worker));
 
   // Jobs that were queued while the target had no worker have not been checked against any.
-  const auto unserved = [&](const QueuedJob& job) { return !CheckServed(job.stored.job).ok(); };
-  while (QueuedJob* job = queue_.FirstReady(target.name(), unserved)) {
-    Drop(*job, CheckServed(job->stored.job));
+  const auto unserved = [&](const QueuedJob& job) {
+    return !roster_.CheckServed(job.stored.job).ok();
+  };
+  while (QueuedJob* job =
+             queue_.Next(target.name(), unserved, [](const QueuedJob&) { return true; })) {
+    Drop(*job, roster_.CheckServed(job->stored.job));
   }
   return id;
 }
 
 void Dispatcher::Ready(WorkerId id) {
-  Worker& worker = workers_.at(id);
+  LiveWorker& worker = roster_.workers().at(id);
   if (QueuedJob* job = LeasedTo(worker)) Abandon(*job, "the worker dropped the lease");
   worker.idle = true;
+  next_offers_ = absl::InfinitePast();
 }
 
 void Dispatcher::Heartbeat(WorkerId id, const v1::Heartbeat& heartbeat) {
-  QueuedJob* job = LeasedTo(workers_.at(id));
+  QueuedJob* job = LeasedTo(roster_.workers().at(id));
   if (job == nullptr || job->token != heartbeat.token()) return;
   if (!std::exchange(job->started, true)) queue_.Move(*job, State::kLeased, now_() + job->allowed);
   if (!heartbeat.has_progress()) return;
@@ -228,7 +205,7 @@ void Dispatcher::Heartbeat(WorkerId id, const v1::Heartbeat& heartbeat) {
 }
 
 absl::Status Dispatcher::Complete(WorkerId id, const v1::Completion& completion) {
-  const Worker& worker = workers_.at(id);
+  LiveWorker& worker = roster_.workers().at(id);
   Failure failure = completion.failure();
   if (completion.has_report()) {
     RETURN_IF_ERROR(CheckJob(completion.job(), *worker.target));
@@ -246,16 +223,16 @@ absl::Status Dispatcher::Complete(WorkerId id, const v1::Completion& completion)
 }
 
 void Dispatcher::Leave(WorkerId id) {
-  const Worker& worker = workers_.at(id);
+  const LiveWorker& worker = roster_.workers().at(id);
   QueuedJob* job = LeasedTo(worker);
   if (job != nullptr && !stopping_) Abandon(*job, "the worker died or lost its connection");
   // A job that only this worker had not declined would wait for ever, so the others are asked anew.
-  const auto was_declined = [](const QueuedJob& queued) { return !queued.declined_by.empty(); };
-  while (QueuedJob* declined = queue_.FirstReady(*worker.target, was_declined)) {
-    declined->declined_by.clear();
+  for (const std::string& name : std::exchange(declined_, {})) {
+    if (QueuedJob* declined = queue_.Find(name)) declined->declined_by.clear();
   }
-  fleet_.Leave(*worker.target, worker.stack);
-  workers_.erase(id);
+  journal_.Record(Event::kWorkerLeft, {{"worker", worker.name}, {"target", *worker.target}});
+  roster_.Remove(id);
+  next_offers_ = absl::InfinitePast();
 }
 
 absl::Time Dispatcher::Advance() {
@@ -272,35 +249,50 @@ absl::Time Dispatcher::Advance() {
       queue_.Move(*job, State::kReady);
     }
   }
-  for (auto& [id, worker] : workers_) Offer(worker);
+  // An offer may send a job on to a worker that has had its own.
+  while (queue_.TakeNews() || next_offers_ <= now) {
+    next_offers_ = absl::InfiniteFuture();
+    for (auto& [id, worker] : roster_.workers()) {
+      if (worker.rests_until > now) {
+        next_offers_ = std::min(next_offers_, worker.rests_until);
+      } else {
+        Offer(worker);
+      }
+    }
+  }
   const QueuedJob* next = queue_.FirstDue();
-  return next != nullptr ? next->due : absl::InfiniteFuture();
+  return std::min(next_offers_, next != nullptr ? next->due : absl::InfiniteFuture());
 }
 
-void Dispatcher::Offer(Worker& worker) {
+void Dispatcher::Offer(LiveWorker& worker) {
+  const auto on_route = [&](const QueuedJob& job) { return roster_.IsOnRoute(worker, job); };
+  // The fault may be the worker's, so a job that broke on it goes to another if there is one.
+  const auto suits = [&](const QueuedJob& job) {
+    return !worker.Declined(job) &&
+           (job.broke_on != worker.id || !roster_.HasTaker(job, worker.id));
+  };
   while (worker.idle) {
-    QueuedJob* job = queue_.FirstReady(
-        *worker.target, [&](const QueuedJob& queued) { return worker.Suits(queued); });
+    QueuedJob* job = queue_.Next(*worker.target, on_route, suits);
     if (job == nullptr) return;
-    const std::optional<Result> known = index_.Get(job->key, worker.target, worker.stack);
-    if (known.has_value() && Answers(*known, DemandOf(job->stored.job))) {
+    if (IsSearched(*job, worker)) {
       // A job for more families has done its work, or its callers cannot run what was found.
       AnswerWaiters(*job);
-      Drop(*job, CannotRunError());
+      if (!Reroute(*job)) Drop(*job, absl::AlreadyExistsError("it has been searched already"));
     } else {
-      Lease(*job, worker, known);
+      Lease(*job, worker);
     }
   }
 }
 
-void Dispatcher::Lease(QueuedJob& job, Worker& worker, const std::optional<Result>& known) {
-  v1::Lease lease;
+void Dispatcher::Lease(QueuedJob& job, LiveWorker& worker) {
+  v1::WorkResponse response;
+  v1::Lease& lease = *response.mutable_lease();
   v1::Job& leased = *lease.mutable_job() = job.stored.job;
   const Demand demand = DemandOf(leased);
   for (const v1::Config* hint : index_.Hints(PlaceOf(leased.problem()), demand)) {
     *leased.add_hints() = *hint;
   }
-  if (known.has_value()) {
+  if (const auto known = index_.Get(job.key, worker.target, worker.stack)) {
     auto earlier = store_.reader().Measurements(job.key, *known);
     if (!earlier.ok()) return Drop(job, earlier.status());
     for (v1::Measurement& measurement : *earlier) {
@@ -309,6 +301,7 @@ void Dispatcher::Lease(QueuedJob& job, Worker& worker, const std::optional<Resul
       }
     }
   }
+  job.holder = worker.id;
   job.token = next_number_++;
   job.allowed = LeaseTime(leased, fleet_.Find(*worker.target).value()->target);
   job.started = false;
@@ -318,10 +311,14 @@ void Dispatcher::Lease(QueuedJob& job, Worker& worker, const std::optional<Resul
   worker.token = job.token;
   lease.set_token(job.token);
   lease.set_deadline_seconds(absl::ToDoubleSeconds(job.allowed));
-  worker.send_lease(std::move(lease));
+  journal_.Record(Event::kJobLeased, {{"job", job.stored.name},
+                                      {"problem", Describe(leased.problem())},
+                                      {"caller", job.charged},
+                                      {"worker", worker.name}});
+  worker.send(std::move(response));
 }
 
-QueuedJob* Dispatcher::LeasedTo(const Worker& worker) {
+QueuedJob* Dispatcher::LeasedTo(const LiveWorker& worker) {
   QueuedJob* job = queue_.Find(worker.job);
   const bool held = job != nullptr && job->state == State::kLeased && job->token == worker.token;
   return held ? job : nullptr;
@@ -332,7 +329,8 @@ void Dispatcher::Abandon(QueuedJob& job, const std::string& reason) {
   queue_.Move(job, State::kReady);
 }
 
-void Dispatcher::Accept(const Worker& worker, const v1::Completion& completion) {
+void Dispatcher::Accept(LiveWorker& worker, const v1::Completion& completion) {
+  worker.breakages = 0;
   const v1::Job& searched = completion.job();
   Result known;
   known.target = worker.target;
@@ -342,29 +340,43 @@ void Dispatcher::Accept(const Worker& worker, const v1::Completion& completion) 
       index_.Get(KeyOf(searched.problem()), worker.target, worker.stack).value_or(known),
       store_.dictionary());
 
+  commit.comparison = index_.CompareWithOlder(commit.place.key, commit.result, DemandOf(searched));
+
   // The job goes on if somebody asked more of it while it ran.
   QueuedJob* job = queue_.Find(JobName(searched));
   const bool answered = job != nullptr && Answers(commit.result, DemandOf(job->stored.job));
   const bool finished = answered || (job != nullptr && AsksAtLeast(searched, job->stored.job));
   if (finished) commit.finished_job = job->stored.name;
-  const absl::Status written = store_.Write(commit);
-  LOG_IF(ERROR, !written.ok()) << "Cannot store a result: " << written.message();
-  if (written.ok() && !commit.result.families.empty()) {
-    index_.Put(commit.place, std::move(commit.result));
-  }
+  const absl::Status written = Keep(std::move(commit), worker);
   if (job == nullptr) return;
   if (!written.ok()) return Drop(*job, written);
 
   AnswerWaiters(*job);
-  if (finished) {
-    FailWaiters(*job, answered ? CannotRunError() : NoWinnerError(completion.report()));
-    queue_.Remove(*job);
+  if (finished && !(answered && Reroute(*job))) {
+    Forget(*job, NoWinnerError(completion.report()));
   } else if (job == LeasedTo(worker)) {
     queue_.Move(*job, State::kReady);
   }
 }
 
-void Dispatcher::Fail(const Worker& worker, QueuedJob& job, const Failure& failure) {
+absl::Status Dispatcher::Keep(Commit commit, const LiveWorker& worker) {
+  const absl::Status written = store_.Write(commit);
+  NoteWrite(written);
+  RETURN_IF_ERROR(written);
+  const std::string problem = Describe(*commit.problem);
+  journal_.Record(Event::kResultStored,
+                  {{"problem", problem}, {"target", *worker.target}, {"worker", worker.name}});
+  if (commit.comparison.has_value() && commit.comparison->regressed) {
+    journal_.Record(Event::kRegressionFound, {{"problem", problem},
+                                              {"target", *worker.target},
+                                              {"us", commit.comparison->us},
+                                              {"earlier_us", commit.comparison->earlier_us}});
+  }
+  if (!commit.result.families.empty()) index_.Put(commit.place, std::move(commit.result));
+  return absl::OkStatus();
+}
+
+void Dispatcher::Fail(LiveWorker& worker, QueuedJob& job, const Failure& failure) {
   switch (failure.kind()) {
     case Failure::DRAINING:
       return queue_.Move(job, State::kReady);
@@ -376,11 +388,15 @@ void Dispatcher::Fail(const Worker& worker, QueuedJob& job, const Failure& failu
       return queue_.Move(job, State::kPaused, now_() + kMemoryRetryPause);
     case Failure::DECLINED:
       job.declined_by.push_back(worker.id);
-      if (std::ranges::none_of(workers_, [&](auto& entry) { return entry.second.Suits(job); })) {
+      if (!roster_.HasTaker(job)) {
         return Drop(job, absl::UnimplementedError(failure.message()));
       }
+      declined_.insert(job.stored.name);
       return queue_.Move(job, State::kReady);
     default:
+      if (const int beyond = ++worker.breakages - kBreakagesBeforeRest; beyond >= 0) {
+        worker.rests_until = now_() + std::min(kFirstRest * std::exp2(beyond), kLongestRest);
+      }
       return CountAttempt(job, failure.message());
   }
 }
@@ -388,34 +404,83 @@ void Dispatcher::Fail(const Worker& worker, QueuedJob& job, const Failure& failu
 void Dispatcher::CountAttempt(QueuedJob& job, const std::string& reason) {
   StoredJob& stored = job.stored;
   stored.last_failure = reason;
+  job.broke_on = job.holder;
   const bool parked = ++stored.attempts >= kMaxAttempts;
   if (parked) stored.parked_until = now_() + kParkingTime;
-  LogFailure(store_.PutJobs({stored}));
+  journal_.Record(parked ? Event::kJobParked : Event::kJobBroke,
+                  {{"job", stored.name},
+                   {"worker", roster_.workers().at(job.holder).name},
+                   {"reason", reason}});
+  NoteWrite(store_.PutJobs({stored}));
   if (!parked) return queue_.Move(job, State::kReady);
   queue_.Move(job, State::kParked, stored.parked_until);
-  FailWaiters(job, ParkedError(stored));
+  job.FailWaiters(ParkedError(stored));
 }
 
 std::optional<v1::Answer> Dispatcher::Find(const Digest& key, const Demand& demand) const {
   return index_.Find(key, demand, fleet_.Find(demand.target).value()->live_stacks);
 }
 
-void Dispatcher::AnswerWaiters(QueuedJob& job) {
-  std::erase_if(job.waiters, [&](const Waiter& waiter) {
-    const auto listener = waiter.listener.lock();
-    if (listener == nullptr) return true;
-    std::optional<v1::Answer> answer = Find(job.key, listener->demand());
-    if (!answer.has_value()) return false;
-    answer->set_cached(false);
-    listener->OnOutcome(waiter.ticket, *std::move(answer));
-    return true;
-  });
+bool Dispatcher::IsSearched(const QueuedJob& job, const WorkerKind& kind) const {
+  const std::optional<Result> known = index_.Get(job.key, kind.target, kind.stack);
+  return known.has_value() && Answers(*known, DemandOf(job.stored.job));
 }
 
-void Dispatcher::Drop(QueuedJob& job, const absl::Status& error) {
-  LogFailure(store_.DeleteJobs({job.stored.name}));
-  FailWaiters(job, error);
+void Dispatcher::AnswerWaiters(QueuedJob& job) {
+  job.EndWaiters([&](const Demand& demand) -> QueuedJob::Verdict {
+    std::optional<v1::Answer> answer = Find(job.key, demand);
+    if (!answer.has_value()) return std::nullopt;
+    answer->set_cached(false);
+    return *std::move(answer);
+  });
+  queue_.Review(job);
+}
+
+bool Dispatcher::Reroute(QueuedJob& job) {
+  if (job.waiters.empty()) return false;
+  std::vector<uint64_t> spent;
+  std::set<const v1::Stack*> untried;
+  for (const auto& [id, worker] : roster_.workers()) {
+    if (!worker.CanRun(job.stored.job)) continue;
+    if (worker.Declined(job) || IsSearched(job, worker)) {
+      spent.push_back(id);
+    } else {
+      untried.insert(worker.stack);
+    }
+  }
+  job.EndWaiters([&](const Demand& demand) -> QueuedJob::Verdict {
+    const auto fits = [&](const v1::Stack* stack) { return IsNoNewer(*stack, *demand.stack); };
+    if (demand.stack.has_value() && absl::c_any_of(untried, fits)) return std::nullopt;
+    return CannotRunError();
+  });
+  queue_.Review(job);
+  job.lasting = false;
+  job.declined_by = std::move(spent);
+  declined_.insert(job.stored.name);
+  return !job.waiters.empty();
+}
+
+void Dispatcher::Drop(const std::vector<std::string>& names, const absl::Status& error) {
+  if (names.empty()) return;
+  NoteWrite(store_.DeleteJobs(names));
+  for (const std::string& name : names) {
+    QueuedJob& job = *queue_.Find(name);
+    journal_.Record(Event::kJobDropped, {{"job", name}, {"reason", error.message()}});
+    if (job.state == State::kLeased) roster_.Revoke(job.holder);
+    Forget(job, error);
+  }
+}
+
+void Dispatcher::Forget(QueuedJob& job, const absl::Status& error) {
+  job.FailWaiters(error);
+  declined_.erase(job.stored.name);
   queue_.Remove(job);
+}
+
+void Dispatcher::NoteWrite(const absl::Status& status) {
+  if (status.ok()) return;
+  journal_.Record(Event::kWriteFailed, {{"reason", status.message()}});
+  LOG_EVERY_N_SEC(ERROR, 10) << "Cannot write to the database: " << status.message();
 }
 
 }  // namespace tilesmith

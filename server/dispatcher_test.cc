@@ -12,10 +12,12 @@ namespace tilesmith {
 namespace {
 
 using Failure = v1::Completion::Failure;
+using testing::ElementsAre;
 using testing::HasSubstr;
 
 struct Caller final : JobListener {
   const Demand& demand() const override { return wants; }
+  const Claim& claim() const override { return claims; }
   void OnProgress(int, const v1::Progress&) override { ++progress_events; }
   void OnOutcome(int, absl::StatusOr<v1::Answer> last) override {
     EXPECT_FALSE(outcome.has_value());
@@ -27,6 +29,8 @@ struct Caller final : JobListener {
   absl::Status error() const { return outcome.value().status(); }
 
   Demand wants;
+  Claim claims;
+  std::vector<std::string> jobs;
   int progress_events = 0;
   std::optional<absl::StatusOr<v1::Answer>> outcome;
 };
@@ -34,6 +38,9 @@ struct Caller final : JobListener {
 struct Hand {
   Dispatcher::WorkerId id = 0;
   std::optional<v1::Lease> lease;
+  bool revoked = false;
+
+  int m() const { return static_cast<int>(lease.value().job().problem().gemm().m()); }
 };
 
 Demand WithBudget(double seconds) { return {"h100", std::nullopt, {}, seconds, false}; }
@@ -46,7 +53,8 @@ class DispatcherTest : public testing::Test {
     std::function<absl::Time()> now;
     Index index;
     Fleet fleet;
-    Dispatcher dispatcher{*store, index, fleet, now};
+    Journal journal{nullptr};
+    Dispatcher dispatcher{*store, index, fleet, journal, now};
   };
 
   DispatcherTest() { Restart(); }
@@ -66,23 +74,44 @@ class DispatcherTest : public testing::Test {
     dispatcher().Advance();
   }
 
-  std::shared_ptr<Caller> Ask(int m, Demand demand = WithBudget(10)) {
+  std::shared_ptr<Caller> Ask(int m, Demand demand = WithBudget(10), Claim claim = {"a"}) {
     auto caller = std::make_shared<Caller>();
     caller->wants = std::move(demand);
-    dispatcher().Submit(caller, {{0, FakeGemm(m)}});
+    caller->claims = std::move(claim);
+    caller->jobs = dispatcher().Submit(caller, {{0, FakeGemm(m)}});
     dispatcher().Advance();
     return caller;
   }
 
+  std::shared_ptr<Caller> AskAs(Claim claim, int m) {
+    return Ask(m, WithBudget(10), std::move(claim));
+  }
+
+  std::shared_ptr<Caller> AskOn(int driver, int m) {
+    Demand demand = WithBudget(10);
+    demand.stack = FakeDevice(driver).stack();
+    return Ask(m, demand);
+  }
+
+  void HangUp(std::shared_ptr<Caller> caller) {
+    const std::vector<std::string> jobs = caller->jobs;
+    caller.reset();
+    dispatcher().Review(jobs);
+    dispatcher().Advance();
+  }
+
   // A worker that has registered and is ready.
-  std::shared_ptr<Hand> Hire() {
+  std::shared_ptr<Hand> Hire(int driver = 13000) {
     v1::Registration registration;
-    *registration.mutable_device() = FakeDevice();
+    *registration.mutable_device() = FakeDevice(driver);
+    registration.set_heeds_revocations(true);
     registration.add_families("hopper");
     auto hand = std::make_shared<Hand>();
-    hand->id = dispatcher()
-                   .Join(registration, [hand](const v1::Lease& lease) { hand->lease = lease; })
-                   .value();
+    const auto receive = [hand](const v1::WorkResponse& response) {
+      if (response.has_lease()) hand->lease = response.lease();
+      hand->revoked = response.has_revocation();
+    };
+    hand->id = dispatcher().Join(registration, receive).value();
     Ready(*hand);
     return hand;
   }
@@ -112,6 +141,20 @@ class DispatcherTest : public testing::Test {
     AddWinner(*completion.mutable_report(), "hopper", us, static_cast<int>(us));
     completion.mutable_report()->set_partial(partial);
     Complete(hand, completion);
+  }
+
+  void ReportNeeding(Hand& hand, int driver, double us = 10) {
+    v1::Completion completion;
+    v1::Winner& winner = AddWinner(*completion.mutable_report(), "hopper", us);
+    winner.mutable_plan()->mutable_least_stack()->set_driver_version(driver);
+    Complete(hand, completion);
+  }
+
+  // Reports until the worker gets no more, and returns each job's m.
+  std::vector<int> Drain(Hand& hand) {
+    std::vector<int> order;
+    for (; hand.lease.has_value(); Report(hand, 10)) order.push_back(hand.m());
+    return order;
   }
 
   void Fail(Hand& hand, Failure::Kind kind) {
@@ -147,7 +190,7 @@ TEST_F(DispatcherTest, JobsOutliveCallersAndRestartsInOrder) {
   Ask(8);
   Ask(16);
   Restart();
-  const auto caller = Ask(16);
+  const auto caller = AskAs({.caller = "a", .background = true}, 16);
   EXPECT_EQ(StoredJobs().size(), 2);
   const auto hand = Hire();
   EXPECT_EQ(hand->lease.value().job().problem().gemm().m(), 8);
@@ -288,15 +331,10 @@ TEST_F(DispatcherTest, ASearchWithNoWinnerIsAnErrorAndIsNotCached) {
 
 TEST_F(DispatcherTest, ACallerThatCannotRunThePlanIsToldSoWithoutASecondSearch) {
   const auto hand = Hire();
-  Demand old_driver = WithBudget(10);
-  old_driver.stack = FakeDevice(11000).stack();
-  const auto caller = Ask(8, old_driver);
-  v1::Completion completion;
-  v1::Winner& winner = AddWinner(*completion.mutable_report(), "hopper", 10);
-  winner.mutable_plan()->mutable_least_stack()->set_driver_version(12000);
-  Complete(*hand, completion);
+  const auto caller = AskOn(11000, 8);
+  ReportNeeding(*hand, 12000);
   EXPECT_THAT(caller->error().message(), HasSubstr("scope.stack"));
-  EXPECT_EQ(Ask(8, old_driver)->error(), caller->error());
+  EXPECT_EQ(AskOn(11000, 8)->error(), caller->error());
   EXPECT_FALSE(hand->lease.has_value());
 }
 
@@ -319,6 +357,149 @@ TEST_F(DispatcherTest, NothingIsAnsweredWithoutItsCommit) {
   Report(*hand, 10);
   EXPECT_THAT(caller->error().message(), HasSubstr("no room"));
   EXPECT_TRUE(Ask(8)->waiting());
+}
+
+TEST_F(DispatcherTest, InteractiveJobsGoFirstWhileSomebodyWaitsForThem) {
+  const Claim batch = {.caller = "a", .background = true};
+  auto left = Ask(1);
+  const auto waiting = {AskAs(batch, 2), AskAs(batch, 3), Ask(4), Ask(3)};
+  HangUp(std::move(left));
+  EXPECT_THAT(Drain(*Hire()), ElementsAre(3, 4, 1, 2));
+}
+
+TEST_F(DispatcherTest, CallersTakeTurnsEvenForAJobThatAnotherQueued) {
+  std::vector<std::shared_ptr<Caller>> callers;
+  for (int m = 1; m <= 5; ++m) callers.push_back(AskAs({"a"}, m));
+  for (const int m : {11, 5}) callers.push_back(AskAs({"b"}, m));
+  EXPECT_THAT(Drain(*Hire()), ElementsAre(1, 5, 2, 11, 3, 4));
+}
+
+TEST_F(DispatcherTest, LongJobsGetACallerNoMoreThanItsShareOfTheWorkers) {
+  const auto callers = {AskAs({"long"}, 1), AskAs({"long"}, 2), AskAs({"short"}, 11),
+                        AskAs({"short"}, 12), AskAs({"short"}, 13)};
+  EXPECT_EQ(Hire()->m(), 1);
+  EXPECT_THAT(Drain(*Hire()), ElementsAre(11, 12, 13, 2));
+}
+
+TEST_F(DispatcherTest, APassingCallerTakesOnlyItsOwnJobsWithIt) {
+  const auto hand = Hire();
+  const Claim passing = {.caller = "a", .passing = true};
+  auto running = AskAs(passing, 1);
+  auto alone = AskAs(passing, 2);
+  auto shared = AskAs(passing, 3);
+  HangUp(Ask(3));
+  HangUp(std::move(alone));
+  HangUp(std::move(shared));
+  EXPECT_FALSE(hand->revoked);
+  HangUp(std::move(running));
+  EXPECT_TRUE(hand->revoked);
+  Fail(*hand, Failure::BROKEN);
+  EXPECT_EQ(StoredJobs().size(), 1);
+  EXPECT_THAT(Drain(*hand), ElementsAre(3));
+}
+
+TEST_F(DispatcherTest, CancellingDropsOneCallersJobsAlsoAfterARestart) {
+  AskAs({"a"}, 1);
+  AskAs({"b"}, 2);
+  Restart();
+  const auto waiter = AskAs({"b"}, 1);
+  v1::CancelJobsRequest request;
+  request.set_caller("a");
+  EXPECT_EQ(dispatcher().Cancel(request).value(), 1);
+  EXPECT_TRUE(absl::IsAborted(waiter->error()));
+  EXPECT_EQ(StoredJobs().at(0).caller, "b");
+}
+
+TEST_F(DispatcherTest, OneCallerCannotFillTheQueue) {
+  const auto greedy = std::make_shared<Caller>();
+  greedy->wants = WithBudget(10);
+  std::vector<Miss> misses;
+  for (int m = 1; m <= kMaxJobsOfCaller + 1; ++m) misses.push_back({m, FakeGemm(m)});
+  EXPECT_EQ(dispatcher().Submit(greedy, std::move(misses)).size(), kMaxJobsOfCaller);
+  EXPECT_TRUE(absl::IsResourceExhausted(greedy->error()));
+  EXPECT_TRUE(AskAs({"b"}, kMaxJobsOfCaller + 2)->waiting());
+}
+
+TEST_F(DispatcherTest, AJobWaitsForAWorkerWhoseStackItsCallerCanRun) {
+  const auto old_hand = Hire(12000);
+  const auto busy = Ask(1);
+  const auto new_hand = Hire(13000);
+  const auto old_caller = AskOn(12000, 2);
+  const auto new_caller = AskOn(13000, 3);
+  EXPECT_THAT(Drain(*new_hand), ElementsAre(3));
+  dispatcher().Leave(old_hand->id);
+  dispatcher().Advance();
+  EXPECT_THAT(Drain(*new_hand), ElementsAre(1, 2));
+}
+
+TEST_F(DispatcherTest, AProblemIsSearchedAgainOnTheOldStackForACallerThatNeedsThat) {
+  const auto new_hand = Hire(13000);
+  const auto new_caller = AskOn(13000, 8);
+  const auto old_hand = Hire(12000);
+  const auto old_caller = AskOn(12000, 8);
+  const auto hopeless = AskOn(11000, 8);
+  ReportNeeding(*new_hand, 13000, 10);
+  EXPECT_EQ(new_caller->answer().latency().us(), 10);
+  EXPECT_TRUE(absl::IsFailedPrecondition(hopeless->error()));
+  EXPECT_FALSE(new_hand->lease.has_value());
+  ReportNeeding(*old_hand, 12000, 20);
+  EXPECT_EQ(old_caller->answer().latency().us(), 20);
+  EXPECT_TRUE(dispatcher().queue().jobs().empty());
+}
+
+TEST_F(DispatcherTest, ABrokenWorkerPassesJobsOnAndThenRests) {
+  const auto broken = Hire();
+  const auto callers = {Ask(1), Ask(2), Ask(3), Ask(4), Ask(5)};
+  const auto sound = Hire();
+  for (const int m : {1, 3, 4}) {
+    EXPECT_EQ(broken->m(), m);
+    Fail(*broken, Failure::BROKEN);
+  }
+  EXPECT_FALSE(broken->lease.has_value());
+  EXPECT_EQ(dispatcher().Advance(), now_ + kFirstRest);
+  Pass(kFirstRest);
+  Fail(*broken, Failure::BROKEN);
+  EXPECT_EQ(dispatcher().Advance(), now_ + 2 * kFirstRest);
+  EXPECT_THAT(Drain(*sound), ElementsAre(2, 1, 3, 4, 5));
+}
+
+TEST_F(DispatcherTest, SeededMixturesOfStacksAndCallersStrandNobody) {
+  std::mt19937 random(2);
+  const auto any_driver = [&] { return 11000 + 1000 * static_cast<int>(random() % 3); };
+  const auto hire = [&](int driver) { return std::pair(Hire(driver), driver); };
+  std::vector hands = {hire(12000), hire(13000), hire(13000)};
+  std::vector<std::shared_ptr<Caller>> callers;
+  for (int step = 0; step < 600; ++step) {
+    auto& [hand, driver] = hands[random() % hands.size()];
+    const unsigned dice = random() % 16;
+    if (dice < 6) {
+      Demand demand = WithBudget(10);
+      if (dice > 0) demand.stack = FakeDevice(any_driver()).stack();
+      callers.push_back(Ask(1 + step / 16 + static_cast<int>(random() % 3), demand,
+                            {std::to_string(random() % 3), random() % 2 == 0, random() % 2 == 0}));
+    } else if (dice == 6 && !callers.empty()) {
+      std::swap(callers[random() % callers.size()], callers.back());
+      HangUp(std::move(callers.back()));
+      callers.pop_back();
+    } else if (dice == 7) {
+      dispatcher().Leave(hand->id);
+      std::tie(hand, driver) = hire(any_driver());
+    } else if (hand->lease.has_value() && dice < 12) {
+      Fail(*hand, dice == 8 ? Failure::BROKEN : Failure::DECLINED);
+    } else if (hand->lease.has_value()) {
+      ReportNeeding(*hand, driver);
+    }
+  }
+  for (int round = 0; round < 100; ++round) {
+    for (const auto& [hand, driver] : hands) {
+      if (hand->lease.has_value()) ReportNeeding(*hand, driver);
+    }
+    Pass(absl::Minutes(1));
+  }
+  EXPECT_TRUE(dispatcher().queue().jobs().empty());
+  EXPECT_TRUE(StoredJobs().empty());
+  for (const auto& caller : callers) ASSERT_FALSE(caller->waiting());
+  EXPECT_GT(std::ranges::count_if(callers, [](auto& caller) { return caller->error().ok(); }), 80);
 }
 
 TEST_F(DispatcherTest, SeededFaultsAndRestartsLoseNoAnswerAndStrandNoCaller) {

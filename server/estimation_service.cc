@@ -1,10 +1,8 @@
 #include <memory>
-#include <utility>
 
 #include "proto/estimation_service.grpc.pb.h"
 #include "server/estimator.h"
 #include "server/services.h"
-#include "server/stream.h"
 #include "server/task_queue.h"
 
 namespace tilesmith {
@@ -12,22 +10,19 @@ namespace {
 
 class EstimationService final : public v1::EstimationService::CallbackService {
  public:
-  explicit EstimationService(Estimator& estimator) : estimator_(estimator) {}
+  EstimationService(const Door& door, Estimator& estimator) : door_(door), estimator_(estimator) {}
 
   grpc::ServerUnaryReactor* Estimate(grpc::CallbackServerContext* context,
                                      const v1::EstimateRequest* request,
                                      v1::EstimateResponse* response) override {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    calls_.Post([this, context, request, response, reactor] {
-      auto outcome = estimator_.Estimate(*request, [context] { return context->IsCancelled(); });
-      const grpc::Status status = ToGrpc(outcome.status());
-      if (outcome.ok()) *response = *std::move(outcome);
-      reactor->Finish(status);
-    });
-    return reactor;
+    return door_.Answer(
+        context, "Estimate", Role::kRead, calls_, *request, response, [=, this](const Identity&) {
+          return estimator_.Estimate(*request, [context] { return context->IsCancelled(); });
+        });
   }
 
  private:
+  const Door door_;
   Estimator& estimator_;
   // Its own threads, so that a large graph delays no Lookup or Tune.
   TaskQueue calls_{4};
@@ -35,8 +30,8 @@ class EstimationService final : public v1::EstimationService::CallbackService {
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeEstimationService(Estimator& estimator) {
-  return std::make_unique<EstimationService>(estimator);
+std::unique_ptr<grpc::Service> MakeEstimationService(const Door& door, Estimator& estimator) {
+  return std::make_unique<EstimationService>(door, estimator);
 }
 
 }  // namespace tilesmith

@@ -1,6 +1,6 @@
 #include "server/fleet.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -36,15 +36,11 @@ void Fleet::Describe(const v1::Target& target) {
   state.tunable = true;
 }
 
-void Fleet::Join(const std::string& target, const v1::Stack* stack) {
+void Fleet::SetWorkers(const std::string& target, int count, std::vector<const v1::Stack*> stacks) {
   const absl::MutexLock lock(mutex_);
-  Edit(target).live_stacks.push_back(stack);
-}
-
-void Fleet::Leave(const std::string& target, const v1::Stack* stack) {
-  const absl::MutexLock lock(mutex_);
-  std::vector<const v1::Stack*>& stacks = Edit(target).live_stacks;
-  stacks.erase(std::ranges::find(stacks, stack));
+  TargetState& state = Edit(target);
+  state.live_workers = count;
+  state.live_stacks = std::move(stacks);
 }
 
 TargetState& Fleet::Edit(const std::string& name) {

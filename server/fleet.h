@@ -18,7 +18,8 @@ struct TargetState {
   v1::Target target;
   // It has had a worker.
   bool tunable = false;
-  // One per live worker, from the store's Dictionary.
+  int live_workers = 0;
+  // Their stacks, each once, from the store's Dictionary.
   std::vector<const v1::Stack*> live_stacks;
 };
 
@@ -36,9 +37,8 @@ class Fleet {
   // Records a worker's description of its target, which makes that tunable.
   void Describe(const v1::Target& target);
 
-  // The target has been described, and a worker leaves only after it joined.
-  void Join(const std::string& target, const v1::Stack* stack);
-  void Leave(const std::string& target, const v1::Stack* stack);
+  // The target has been described.
+  void SetWorkers(const std::string& target, int count, std::vector<const v1::Stack*> stacks);
 
  private:
   // Replaces the state with a copy, since readers keep the old one.

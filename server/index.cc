@@ -10,14 +10,6 @@ namespace {
 // Each hint costs the search a compilation, so there are few.
 constexpr size_t kHintingNeighbours = 3;
 
-float SquaredDistance(absl::Span<const float> from, absl::Span<const float> to) {
-  float sum = 0;
-  for (size_t axis = 0; axis < std::min(from.size(), to.size()); ++axis) {
-    sum += (from[axis] - to[axis]) * (from[axis] - to[axis]);
-  }
-  return sum;
-}
-
 void AddWinners(const Result& result, const Demand& demand, std::vector<const v1::Config*>& hints) {
   if (*result.target != demand.target) return;
   for (const FamilyResult& family : result.families) {
@@ -32,6 +24,12 @@ void AddWinners(const Result& result, const Demand& demand, std::vector<const v1
 
 void Index::Put(const ProblemPlace& place, Result result) {
   const absl::MutexLock lock(mutex_);
+  for (const FamilyResult& family : result.families) {
+    if (!family.winner.has_value() || encoded_configs_.contains(family.winner->config)) continue;
+    v1::Answer answer;
+    *answer.mutable_config() = *family.winner->config;
+    encoded_configs_[family.winner->config] = answer.SerializeAsString();
+  }
   std::vector<Result>& results = results_[place.key];
   bool new_to_target = true;
   for (Result& known : results) {
@@ -41,9 +39,8 @@ void Index::Put(const ProblemPlace& place, Result result) {
     known = std::move(result);
     return;
   }
-  if (new_to_target) {
-    neighbours_[{place.kind, *result.target}].push_back({place.key, place.log_sizes});
-  }
+  if (new_to_target) neighbours_[{place.kind, *result.target}].Add(place);
+  ++counts_[{result.target, result.stack}];
   results.push_back(std::move(result));
 }
 
@@ -58,14 +55,45 @@ std::optional<Result> Index::Get(const Digest& key, const std::string* target,
   return std::nullopt;
 }
 
+std::optional<Choice> Index::ChooseFor(const Digest& key, const Demand& demand,
+                                       absl::Span<const v1::Stack* const> live_stacks) const {
+  const auto found = results_.find(key);
+  return found != results_.end() ? Choose(found->second, demand, live_stacks) : std::nullopt;
+}
+
 std::optional<v1::Answer> Index::Find(const Digest& key, const Demand& demand,
                                       absl::Span<const v1::Stack* const> live_stacks) const {
   const absl::ReaderMutexLock lock(mutex_);
-  const auto found = results_.find(key);
-  if (found == results_.end()) return std::nullopt;
-  const std::optional<Choice> choice = Choose(found->second, demand);
+  const std::optional<Choice> choice = ChooseFor(key, demand, live_stacks);
   if (!choice.has_value()) return std::nullopt;
   return AnswerOf(*choice, demand, live_stacks);
+}
+
+std::optional<std::string> Index::FindEncoded(const Digest& key, const Demand& demand,
+                                              absl::Span<const v1::Stack* const> live_stacks,
+                                              v1::Answer& scratch) const {
+  const absl::ReaderMutexLock lock(mutex_);
+  const std::optional<Choice> choice = ChooseFor(key, demand, live_stacks);
+  if (!choice.has_value()) return std::nullopt;
+  SetFigures(*choice, demand, live_stacks, scratch);
+  // Encoded messages that are joined parse as their merger.
+  const std::string& config = encoded_configs_.at(choice->family->winner->config);
+  std::string bytes(config.size() + scratch.ByteSizeLong(), '\0');
+  scratch.SerializeWithCachedSizesToArray(
+      std::ranges::copy(config, reinterpret_cast<uint8_t*>(bytes.data())).out);
+  return bytes;
+}
+
+std::optional<Comparison> Index::CompareWithOlder(const Digest& key, const Result& result,
+                                                  const Demand& demand) const {
+  const absl::ReaderMutexLock lock(mutex_);
+  const auto found = results_.find(key);
+  if (found == results_.end()) return std::nullopt;
+  const std::vector<Result>& results = found->second;
+  const auto itself = std::ranges::find_if(results, [&](const Result& known) {
+    return known.target == result.target && known.stack == result.stack;
+  });
+  return Compare(result, absl::MakeSpan(results).first(itself - results.begin()), demand);
 }
 
 std::vector<const v1::Config*> Index::Hints(const ProblemPlace& place, const Demand& demand) const {
@@ -73,20 +101,19 @@ std::vector<const v1::Config*> Index::Hints(const ProblemPlace& place, const Dem
   const auto found = neighbours_.find(std::pair(place.kind, demand.target));
   if (found == neighbours_.end()) return {};
 
-  std::vector<std::pair<float, const Neighbour*>> nearest;
-  for (const Neighbour& neighbour : found->second) {
-    const std::pair entry(SquaredDistance(place.log_sizes, neighbour.log_sizes), &neighbour);
-    if (nearest.size() == kHintingNeighbours) {
-      if (entry >= nearest.back()) continue;
-      nearest.pop_back();
-    }
-    nearest.insert(std::ranges::upper_bound(nearest, entry), entry);
-  }
+  std::vector<Digest> keys = found->second.Nearest(place.log_sizes, kHintingNeighbours);
+  // Its cell may have forgotten it.
+  if (results_.contains(place.key)) keys.insert(keys.begin(), place.key);
   std::vector<const v1::Config*> hints;
-  for (const auto& [distance, neighbour] : nearest) {
-    for (const Result& result : results_.at(neighbour->key)) AddWinners(result, demand, hints);
+  for (const Digest& key : keys) {
+    for (const Result& result : results_.at(key)) AddWinners(result, demand, hints);
   }
   return hints;
+}
+
+Index::Counts Index::counts() const {
+  const absl::ReaderMutexLock lock(mutex_);
+  return counts_;
 }
 
 }  // namespace tilesmith

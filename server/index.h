@@ -8,8 +8,8 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/inlined_vector.h"
 #include "absl/synchronization/mutex.h"
+#include "server/neighbours.h"
 #include "server/selection.h"
 #include "storage/records.h"
 
@@ -29,21 +29,38 @@ class Index {
   std::optional<v1::Answer> Find(const Digest& key, const Demand& demand,
                                  absl::Span<const v1::Stack* const> live_stacks) const;
 
-  // The winners that `demand` admits of the few problems nearest to `place`: the nearest problem's
-  // first, and each config once.
+  // The same answer in the wire format, with the name of `scratch`, whose other fields it
+  // overwrites. Copying, writing and freeing a config's map would be most of the cost of a hit.
+  std::optional<std::string> FindEncoded(const Digest& key, const Demand& demand,
+                                         absl::Span<const v1::Stack* const> live_stacks,
+                                         v1::Answer& scratch) const;
+
+  // As Compare, with the results of the same problem that were stored before `result`.
+  std::optional<Comparison> CompareWithOlder(const Digest& key, const Result& result,
+                                             const Demand& demand) const;
+
+  // The winners that `demand` admits of the problem itself and the few nearest to it: the nearest
+  // problem's first, and each config once.
   std::vector<const v1::Config*> Hints(const ProblemPlace& place, const Demand& demand) const;
 
+  // How many results each target and stack has.
+  using Counts = absl::flat_hash_map<std::pair<const std::string*, const v1::Stack*>, int64_t>;
+  Counts counts() const;
+
  private:
-  struct Neighbour {
-    Digest key;
-    absl::InlinedVector<float, 4> log_sizes;
-  };
+  std::optional<Choice> ChooseFor(const Digest& key, const Demand& demand,
+                                  absl::Span<const v1::Stack* const> live_stacks) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
 
   mutable absl::Mutex mutex_;
+  // Each problem's, oldest first.
   absl::flat_hash_map<Digest, std::vector<Result>> results_ ABSL_GUARDED_BY(mutex_);
   // By kind and target.
-  absl::flat_hash_map<std::pair<Digest, std::string>, std::vector<Neighbour>> neighbours_
+  absl::flat_hash_map<std::pair<Digest, std::string>, Neighbours> neighbours_
       ABSL_GUARDED_BY(mutex_);
+  // For each winner, an encoded answer that has only its config.
+  absl::flat_hash_map<const v1::Config*, std::string> encoded_configs_ ABSL_GUARDED_BY(mutex_);
+  Counts counts_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace tilesmith

@@ -139,6 +139,19 @@ absl::StatusOr<Inquiry> Inquire(const v1::Query& query, const Terms& terms, cons
   return inquiry;
 }
 
+bool ReplyIfStored(const v1::Query& query, const Terms& terms, const Index& index,
+                   v1::Answer& scratch, v1::LookupResponse::Reply& reply) {
+  if (query.problem().has_range()) return false;
+  const absl::StatusOr<v1::Problem> canonical = Canonicalize(query.problem());
+  if (!canonical.ok()) return false;
+  scratch.set_name(query.name());
+  std::optional<std::string> answer =
+      index.FindEncoded(KeyOf(*canonical), terms.demand, terms.target->live_stacks, scratch);
+  if (!answer.has_value()) return false;
+  reply.mutable_unknown_fields()->AddLengthDelimited(reply.kAnswerFieldNumber, *std::move(answer));
+  return true;
+}
+
 absl::StatusOr<v1::Answer> Conclude(Inquiry inquiry, const Terms& terms) {
   for (Inquiry::Part& part : inquiry.parts) {
     if (part.answer.has_value()) continue;

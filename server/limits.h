@@ -12,6 +12,15 @@ inline constexpr int kMaxFamilies = 64;
 // Of the name of a query, a target or a family.
 inline constexpr int kMaxNameBytes = 1024;
 
+// Of all the calls that wait: for a search, a prediction, an estimate or the disk.
+inline constexpr int kMaxOpenCalls = 10'000;
+inline constexpr int kMaxOpenQueries = 200'000;
+inline constexpr int kMaxOpenBytes = 256 << 20;
+inline constexpr int kMaxWorkers = 10'000;
+
+// Of each list in a status.
+inline constexpr int kMaxStatusRows = 100;
+
 inline constexpr int kDefaultPageSize = 100;
 inline constexpr int kMaxPageSize = 1000;
 
@@ -22,8 +31,14 @@ inline constexpr double kDefaultExhaustiveBudgetSeconds = 600;
 inline constexpr double kMaxBudgetSeconds = 86'400;
 
 inline constexpr int kMaxJobs = 200'000;
+inline constexpr int kMaxJobsOfCaller = 100'000;
 inline constexpr int kMaxAttempts = 3;
 inline constexpr absl::Duration kParkingTime = absl::Minutes(10);
+
+// A worker that breaks this many jobs in a row rests, twice as long after each further one.
+inline constexpr int kBreakagesBeforeRest = 3;
+inline constexpr absl::Duration kFirstRest = absl::Seconds(1);
+inline constexpr absl::Duration kLongestRest = absl::Minutes(5);
 
 // A job that finds its device short of memory is tried again after a pause, this many times.
 inline constexpr int kMaxMemoryRetries = 10;

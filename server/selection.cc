@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_join.h"
 #include "proto/identity.h"
 #include "server/plan_ids.h"
 
@@ -13,6 +14,7 @@ namespace {
 
 constexpr float kFinished = std::numeric_limits<float>::infinity();
 constexpr double kTieRatio = 1.005;
+constexpr double kRegressionRatio = 1.05;
 
 float SecondsOf(const Effort& effort, const Demand& demand) {
   return demand.exhaustive ? effort.exhaustive_seconds : effort.ordinary_seconds;
@@ -72,44 +74,77 @@ bool Suffices(const Effort& effort, const Demand& demand) {
   return SecondsOf(effort, demand) >= static_cast<float>(demand.budget_seconds);
 }
 
-std::optional<Choice> Choose(absl::Span<const Result> results, const Demand& demand) {
+bool IsStale(const v1::Stack* stack, absl::Span<const v1::Stack* const> live_stacks) {
+  return !live_stacks.empty() && !absl::c_linear_search(live_stacks, stack);
+}
+
+std::optional<Choice> Choose(absl::Span<const Result> results, const Demand& demand,
+                             absl::Span<const v1::Stack* const> live_stacks) {
   std::optional<Choice> fastest;
   std::optional<Choice> vendor;
   for (const Result& result : results) {
     if (*result.target != demand.target || !Suffices(EffortOn(result, demand), demand)) continue;
+    if (IsStale(result.stack, live_stacks)) continue;
     for (const FamilyResult& family : result.families) {
       if (!IsUsable(family, demand)) continue;
       KeepFaster({&result, &family}, fastest);
       if (family.winner->vendor_default) KeepFaster({&result, &family}, vendor);
     }
   }
+  if (!fastest.has_value() && !live_stacks.empty()) return Choose(results, demand);
   return vendor.has_value() && TimeOf(*vendor) <= kTieRatio * TimeOf(*fastest) ? vendor : fastest;
 }
 
 v1::Answer AnswerOf(const Choice& choice, const Demand& demand,
                     absl::Span<const v1::Stack* const> live_stacks) {
+  v1::Answer answer;
+  *answer.mutable_config() = *choice.family->winner->config;
+  SetFigures(choice, demand, live_stacks, answer);
+  return answer;
+}
+
+void SetFigures(const Choice& choice, const Demand& demand,
+                absl::Span<const v1::Stack* const> live_stacks, v1::Answer& answer) {
   const Result& result = *choice.result;
   const StoredWinner& winner = *choice.family->winner;
-  const bool stale = !live_stacks.empty() && !absl::c_linear_search(live_stacks, result.stack);
   // A listing also shows results of which only some families were searched.
   const float seconds = SecondsOf(EffortOn(result, demand), demand);
 
-  v1::Answer answer;
   answer.set_target(*result.target);
-  answer.set_source(stale ? v1::Answer::STALE : v1::Answer::MEASURED);
+  answer.set_source(IsStale(result.stack, live_stacks) ? v1::Answer::STALE : v1::Answer::MEASURED);
   answer.set_cached(true);
   answer.set_partial(
       std::isfinite(seconds > 0 ? seconds : SecondsOf(choice.family->effort, demand)));
-  *answer.mutable_config() = *winner.config;
   SetLatency(winner.timing, *answer.mutable_latency());
-  if (result.vendor.us > 0) SetLatency(result.vendor, *answer.mutable_vendor_latency());
+  if (result.vendor.us > 0) {
+    SetLatency(result.vendor, *answer.mutable_vendor_latency());
+  } else {
+    answer.clear_vendor_latency();
+  }
   answer.mutable_flops()->set_dense(result.dense_flops);
   answer.mutable_flops()->set_useful(result.useful_flops);
   answer.mutable_flops()->set_executed(winner.executed_flops);
   answer.set_bytes(result.bytes);
   answer.set_plan_id(StoredPlanId(winner.plan_id));
   answer.set_tune_seconds(result.tune_seconds);
-  return answer;
+}
+
+std::optional<Comparison> Compare(const Result& result, absl::Span<const Result> older,
+                                  const Demand& demand) {
+  const std::optional<Choice> now = Choose({&result, 1}, demand);
+  for (; now.has_value() && !older.empty(); older.remove_suffix(1)) {
+    const std::optional<Choice> before = Choose(older.last(1), demand);
+    if (!before.has_value()) continue;
+    const Timing& timing = now->family->winner->timing;
+    const Timing& earlier = before->family->winner->timing;
+    return Comparison{.families = absl::StrJoin(demand.families, ","),
+                      .us = timing.us,
+                      .earlier_stack = before->result->stack,
+                      .earlier_us = earlier.us,
+                      .regressed = timing.us > kRegressionRatio * earlier.us &&
+                                   (timing.low_us == 0 || timing.low_us > earlier.high_us)};
+  }
+  return std::nullopt;
 }
 
 }  // namespace tilesmith

@@ -42,15 +42,30 @@ struct Choice {
 
 // The fastest winner that the demand admits and can run, among the results whose searches covered
 // its families with enough effort. A vendor's default wins if it is within 0.5% of the fastest.
-std::optional<Choice> Choose(absl::Span<const Result> results, const Demand& demand);
+// Times on different stacks do not compare well, so a stale result is chosen only for want of
+// others.
+std::optional<Choice> Choose(absl::Span<const Result> results, const Demand& demand,
+                             absl::Span<const v1::Stack* const> live_stacks = {});
+
+// Whether there are `live_stacks`, and `stack` is not among them.
+bool IsStale(const v1::Stack* stack, absl::Span<const v1::Stack* const> live_stacks);
 
 // Whether `result` by itself answers `demand`.
 inline bool Answers(const Result& result, const Demand& demand) {
   return Choose({&result, 1}, demand).has_value();
 }
 
-// The MEASURED answer. It is STALE if there are `live_stacks` and the result's is not among them.
+// The answer, MEASURED or STALE.
 v1::Answer AnswerOf(const Choice& choice, const Demand& demand,
                     absl::Span<const v1::Stack* const> live_stacks);
+
+// Sets all of that but the config and the name, and reuses the parts that `answer` has.
+void SetFigures(const Choice& choice, const Demand& demand,
+                absl::Span<const v1::Stack* const> live_stacks, v1::Answer& answer);
+
+// Compares `result` with the last of `older` that also answers `demand`, if both do. It has
+// regressed if it is over 5% slower and their intervals do not meet.
+std::optional<Comparison> Compare(const Result& result, absl::Span<const Result> older,
+                                  const Demand& demand);
 
 }  // namespace tilesmith

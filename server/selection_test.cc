@@ -1,13 +1,17 @@
 // How reports are merged, and which winner and hints come of them.
 #include "server/selection.h"
 
+#include <array>
+#include <cmath>
 #include <limits>
+#include <random>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "rapidcheck.h"
 #include "server/index.h"
 #include "server/reports.h"
+#include "storage/encoding.h"
 #include "tuner/worker/fake_tuner.h"
 
 namespace tilesmith {
@@ -38,7 +42,17 @@ class Shelf {
 
   // An empty answer stands for a miss.
   v1::Answer Find(const Demand& demand, absl::Span<const v1::Stack* const> live = {}) const {
-    return index_.Find(PlaceOf(FakeGemm(8)).key, demand, live).value_or(v1::Answer());
+    const Digest key = PlaceOf(FakeGemm(8)).key;
+    v1::Answer answer = index_.Find(key, demand, live).value_or(v1::Answer());
+    // Whatever an earlier answer left in the scratch, the encoded one is the same.
+    v1::Answer scratch;
+    scratch.set_partial(true);
+    scratch.mutable_vendor_latency()->set_us(1);
+    v1::Answer decoded;
+    EXPECT_TRUE(
+        decoded.ParseFromString(index_.FindEncoded(key, demand, live, scratch).value_or("")));
+    EXPECT_EQ(Encode(decoded), Encode(answer));
+    return answer;
   }
 
   std::string Family(const Demand& demand) const { return Find(demand).config().family(); }
@@ -192,6 +206,29 @@ TEST(SelectionProperty, WhatWasSearchedStaysAnsweredAndNeverGetsSlower) {
       }
     }
   }));
+}
+
+TEST(NeighboursTest, FindsWhatAFullScanFindsUntilACellOverflows) {
+  std::mt19937 random(1);
+  std::uniform_real_distribution<float> size(0, 6);
+  Neighbours neighbours;
+  std::vector<ProblemPlace> places(300);
+  for (size_t number = 0; number < places.size(); ++number) {
+    places[number].key = DigestOf(std::to_string(number));
+    places[number].log_sizes = {size(random), size(random)};
+    neighbours.Add(places[number]);
+  }
+  for (int query = 0; query < 100; ++query) {
+    const std::array at = {size(random), size(random)};
+    std::ranges::sort(places, {}, [&](const ProblemPlace& place) {
+      return std::hypot(place.log_sizes[0] - at[0], place.log_sizes[1] - at[1]);
+    });
+    ASSERT_THAT(neighbours.Nearest(at, 3),
+                ElementsAre(places[0].key, places[1].key, places[2].key));
+  }
+  Neighbours crowded;
+  for (const ProblemPlace& place : places) crowded.Add({.key = place.key, .log_sizes = {1, 1}});
+  EXPECT_EQ(crowded.Nearest({1, 1}, places.size()).size(), Neighbours::kCellCapacity);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,9 +14,16 @@ namespace tilesmith {
 struct ServerOptions {
   // Created if it is missing, as are its directories, private to their owner.
   std::filesystem::path database;
-  // Where to listen beside the owner's socket. "127.0.0.1:PORT", "localhost:PORT" and "[::1]:PORT"
-  // (port 0: any free one) get no workers' service. "unix:PATH" makes one more owner-only socket.
+  // Where to listen beside the owner's socket. "unix:PATH" makes one more owner-only socket. A
+  // "HOST:PORT" (port 0: any free one) must be on loopback, unless there is TLS.
   std::vector<std::string> listen_addresses;
+  // A "HOST:PORT" for metrics and probes, under the same rule. Empty: none.
+  std::string http_address;
+  // A server's folder, as credentials.h makes it. Empty: there are no tokens. If it has a
+  // certificate, every port speaks TLS and asks for a token.
+  std::filesystem::path credentials;
+  // Takes each event as a line of JSON, from one thread at a time. Optional.
+  std::function<void(const std::string&)> log;
 };
 
 // The gRPC address ("unix:...") of the owner-only socket on which `database` is served, whether or
@@ -23,15 +31,20 @@ struct ServerOptions {
 // path may be of any length.
 absl::StatusOr<std::string> OwnerAddress(const std::filesystem::path& database);
 
+// Copies one committed state of `database`, served or not, to the new file `copy`. That is whole or
+// absent, and private to its owner.
+absl::Status BackUpDatabase(const std::filesystem::path& database,
+                            const std::filesystem::path& copy);
+
 // Serves from Start until it is destroyed. Thread-safe.
 class Server {
  public:
   // Takes the database's lock without waiting, and returns once every address accepts calls.
   //   ALREADY_EXISTS       Only this: another server holds the lock. It answers at OwnerAddress(),
   //                        unless it is just starting or ending, so try both again in turn.
-  //   INVALID_ARGUMENT     An address is malformed or lies beyond loopback.
-  //   FAILED_PRECONDITION  The file is from a newer version or another program, or an address is
-  //                        taken.
+  //   INVALID_ARGUMENT     An address is malformed or lies beyond loopback without TLS.
+  //   FAILED_PRECONDITION  The file is from a newer version or another program, or on a network
+  //                        file system, the credentials are bad, or an address is taken.
   //   DATA_LOSS            The file is corrupt.
   // A file that is refused is left as it was.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
@@ -45,6 +58,9 @@ class Server {
 
   // The listen addresses as they were bound, in order, with port 0 replaced by the chosen one.
   virtual const std::vector<std::string>& bound_addresses() const = 0;
+
+  // "http://HOST:PORT" or "https://HOST:PORT", as it was bound. Empty if there is none.
+  virtual const std::string& http_url() const = 0;
 };
 
 }  // namespace tilesmith

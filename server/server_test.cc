@@ -6,22 +6,24 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <fstream>
+#include <list>
 #include <thread>
 
 #include "absl/synchronization/notification.h"
+#include "client/client.h"
 #include "gmock/gmock.h"
 #include "google/protobuf/unknown_field_set.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/impl/client_unary_call.h"
-#include "grpcpp/security/credentials.h"
+#include "grpcpp/channel.h"
 #include "gtest/gtest.h"
-#include "proto/health/health.pb.h"
 #include "proto/tuning_service.grpc.pb.h"
 #include "server/addresses.h"
+#include "server/allowance.h"
 #include "server/limits.h"
 #include "storage/scratch_directory.h"
+#include "tests/process.h"
 #include "tuner/worker/fake_tuner.h"
 #include "tuner/worker/worker.h"
 
@@ -46,10 +48,7 @@ Request RequestFor(const std::vector<v1::Problem>& problems, const std::string& 
 }
 
 std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  return OpenChannel(address, {});
 }
 
 // Holds a tuner at its first candidate.
@@ -130,6 +129,9 @@ class ServerTest : public testing::Test {
     return Call(&Stub::GetPlan, request, expected).executable();
   }
 
+  Client Library() { return Client::Connect(server_->owner_address()).value(); }
+  v1::GetStatusResponse Status() { return Library().GetStatus().value(); }
+
   int StoredResults() { return Call(&Stub::ListResults, v1::ListResultsRequest()).results_size(); }
 
   ScratchDirectory directory_;
@@ -158,6 +160,7 @@ TEST_F(ServerTest, PredictsThenMeasuresThenAnswersFromTheCacheAcrossARestart) {
   Restart();
   EXPECT_TRUE(Tune({FakeGemm(8)}).at(0).answer().cached());
   EXPECT_EQ(Lookup(FakeGemm(8)).plan_id(), answer.plan_id());
+  EXPECT_EQ(Lookup(FakeGemm(8)).name(), "0");
   EXPECT_EQ(Fetch(answer.plan_id()).binaries().at(0).code(), "hopper tile=1");
   EXPECT_EQ(tuner_.jobs().size(), 1);
 }
@@ -304,27 +307,89 @@ TEST_F(ServerTest, AJobOutlivesItsCallerAndAStoppedWorker) {
   EXPECT_EQ(StoredResults(), 0);
 
   worker = Hire(tuner_);
-  // Jobs run in order, so the abandoned one is done before this one.
-  Tune({FakeGemm(16)});
-  EXPECT_EQ(Lookup(FakeGemm(8)).source(), v1::Answer::MEASURED);
+  EXPECT_TRUE(Eventually([&] { return Lookup(FakeGemm(8)).source() == v1::Answer::MEASURED; }));
 }
 
-TEST_F(ServerTest, APortOffersTuningAndHealthButNoWork) {
-  const std::string address = server_->bound_addresses().at(0);
-  const auto channel = Connect(address);
-  stub_ = v1::TuningService::NewStub(channel);
-  EXPECT_EQ(Lookup(FakeGemm(8)).source(), v1::Answer::PREDICTED);
-  EXPECT_TRUE(
-      absl::IsFailedPrecondition(Worker::Start(tuner_, {.server_address = address}).status()));
+TEST_F(ServerTest, ADrainingWorkerFinishesItsJobAndTakesNoOther) {
+  Gate gate;
+  FakeTuner tuner([&] { return gate.Pass(); });
+  auto worker = Worker::Start(tuner, {.server_address = server_->owner_address(),
+                                      .drain_time = absl::Hours(1)})
+                    .value();
+  Tuning tuning(*stub_, RequestFor<v1::TuneRequest>({FakeGemm(8), FakeGemm(16)}));
+  gate.reached.WaitForNotification();
+  worker->Stop();
+  gate.open.Notify();
+  worker.reset();
+  EXPECT_EQ(StoredResults(), 1);
+  EXPECT_EQ(tuner.jobs().size(), 1);
+}
 
-  grpc::ClientContext context;
-  grpc::health::v1::HealthCheckResponse reply;
-  const grpc::internal::RpcMethod check("/grpc.health.v1.Health/Check",
-                                        grpc::internal::RpcMethod::NORMAL_RPC);
-  ASSERT_TRUE(grpc::internal::BlockingUnaryCall(channel.get(), check, &context,
-                                                grpc::health::v1::HealthCheckRequest(), &reply)
-                  .ok());
-  EXPECT_EQ(reply.status(), grpc::health::v1::HealthCheckResponse::SERVING);
+TEST_F(ServerTest, ACancelledCallEndsASearchThatNobodyElseWants) {
+  std::atomic<int> candidates = 0;
+  FakeTuner tuner([&] {
+    // The first search outlasts the call, and the revocation's way to the worker.
+    if (candidates++ == 0) {
+      Eventually([&] { return Status().events().at("job_dropped") == 1; });
+      absl::SleepFor(absl::Milliseconds(500));
+    }
+    return absl::OkStatus();
+  });
+  const auto worker = Hire(tuner);
+  auto request = RequestFor<v1::TuneRequest>({FakeGemm(8)});
+  request.set_cancel_with_call(true);
+  Tuning tuning(*stub_, request);
+  ASSERT_TRUE(Eventually([&] { return candidates > 0; }));
+  tuning.Cancel();
+  EXPECT_TRUE(Tune({FakeGemm(16)}).at(0).has_answer());
+  EXPECT_EQ(candidates, 3);
+  EXPECT_EQ(StoredResults(), 1);
+}
+
+TEST_F(ServerTest, AfterAnUpgradeAStaleAnswerIsMeasuredAgainAndItsRegressionReported) {
+  auto worker = Hire(tuner_);
+  Tune({FakeGemm(8), FakeGemm(16)});
+  FakeTuner upgraded(absl::OkStatus, FakeDevice(14000), /*us=*/11);
+  worker = Hire(upgraded);
+  ASSERT_TRUE(Eventually([&] { return Lookup(FakeGemm(8)).source() == v1::Answer::STALE; }));
+  EXPECT_EQ(Tune({FakeGemm(8)}).at(0).answer().source(), v1::Answer::STALE);
+  ASSERT_TRUE(Eventually([&] { return Lookup(FakeGemm(8)).source() == v1::Answer::MEASURED; }));
+  EXPECT_EQ(Lookup(FakeGemm(8)).latency().us(), 11);
+  EXPECT_EQ(upgraded.jobs().size(), 1);
+  const auto old_stack = Status().targets().at(0).stacks().at(0);
+  EXPECT_TRUE(old_stack.stale());
+  EXPECT_EQ(old_stack.results(), 2);
+
+  worker.reset();
+  Restart();
+  const v1::GetStatusResponse status = Status();
+  ASSERT_EQ(status.regression_count(), 1);
+  EXPECT_EQ(status.regressions(0).problem().gemm().m(), 8);
+  EXPECT_EQ(status.regressions(0).us(), 11);
+  EXPECT_EQ(status.regressions(0).earlier_stack(), old_stack.stack());
+}
+
+TEST(AllowanceTest, RefusesWhatIsNotLeftAndTakesBackWhatIsDone) {
+  Allowance allowance(10, "things");
+  auto most = allowance.Take(7);
+  EXPECT_TRUE(absl::IsResourceExhausted(allowance.Take(4).status()));
+  EXPECT_TRUE(allowance.Take(3).ok());
+  most->reset();
+  EXPECT_TRUE(allowance.Take(10).ok());
+}
+
+TEST_F(ServerTest, OpenCallsHoldOnlySoManyQueries) {
+  Hire(tuner_);
+  // One problem, and no worker: every call waits.
+  const auto full = RequestFor<v1::TuneRequest>(std::vector(kMaxQueries, FakeGemm(8)));
+  std::list<Tuning> open;
+  for (int queries = 0; queries < kMaxOpenQueries; queries += kMaxQueries)
+    open.emplace_back(*stub_, full);
+  ASSERT_TRUE(Eventually([&] { return Status().misses() == kMaxOpenQueries; }));
+  const auto one = RequestFor<v1::TuneRequest>({FakeGemm(0)});
+  EXPECT_EQ(Refusal(one).error_code(), grpc::RESOURCE_EXHAUSTED);
+  open.pop_back();
+  EXPECT_TRUE(Eventually([&] { return Refusal(one).ok(); }));
 }
 
 TEST_F(ServerTest, AWorkerWithNoServerSaysSo) {

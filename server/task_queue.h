@@ -3,7 +3,9 @@
 
 #include <deque>
 #include <functional>
+#include <future>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -23,6 +25,15 @@ class TaskQueue {
   ~TaskQueue();
 
   void Post(absl::AnyInvocable<void()> task);
+
+  // Posts `task` and waits for its result. Not for the queue's own threads.
+  template <typename Task>
+  auto Await(Task task) {
+    std::packaged_task<decltype(task())()> packaged(std::move(task));
+    auto result = packaged.get_future();
+    Post(std::move(packaged));
+    return result.get();
+  }
 
  private:
   void Run();

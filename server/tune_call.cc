@@ -19,17 +19,33 @@ absl::StatusOr<Inquiry> InquireToTune(const v1::Query& query, const Terms& terms
 
 }  // namespace
 
-TuneCall::TuneCall(Core& core, Terms terms, std::shared_ptr<Outlet<v1::TuneResponse>> outlet)
-    : core_(core), terms_(std::move(terms)), outlet_(std::move(outlet)) {}
+TuneCall::TuneCall(Core& core, Terms terms, Claim claim,
+                   std::shared_ptr<Outlet<v1::TuneResponse>> outlet)
+    : core_(core), terms_(std::move(terms)), claim_(std::move(claim)), outlet_(std::move(outlet)) {}
+
+TuneCall::~TuneCall() {
+  if (jobs_.empty()) return;
+  core_.dispatch.Post([&core = core_, jobs = std::move(jobs_)] { core.dispatcher.Review(jobs); });
+}
 
 void TuneCall::Start(const v1::TuneRequest& request) {
   const absl::MutexLock lock(mutex_);
   std::vector<Miss> misses;
+  std::vector<v1::Problem> stale;
+  int hits = 0;
   for (int index = 0; index < request.queries_size(); ++index) {
     absl::StatusOr<Inquiry> inquiry = InquireToTune(request.queries(index), terms_, core_.index);
     if (!inquiry.ok()) {
       SendOutcome(index, inquiry.status());
-    } else if (inquiry->Answered()) {
+      continue;
+    }
+    for (const Inquiry::Part& part : inquiry->parts) {
+      if (part.answer.has_value() && part.answer->source() == v1::Answer::STALE) {
+        stale.push_back(part.problem);
+      }
+    }
+    if (inquiry->Answered()) {
+      ++hits;
       SendOutcome(index, Conclude(*std::move(inquiry), terms_));
     } else {
       for (size_t part = 0; part < inquiry->parts.size(); ++part) {
@@ -43,10 +59,16 @@ void TuneCall::Start(const v1::TuneRequest& request) {
       pending.inquiry = *std::move(inquiry);
     }
   }
+  core_.journal.CountQueries(hits, std::ssize(pending_));
+  if (!stale.empty()) {
+    core_.dispatch.Post([self = shared_from_this(), stale = std::move(stale)]() mutable {
+      self->core_.dispatcher.Refresh(self->demand(), self->claim_.caller, std::move(stale));
+    });
+  }
   unfinished_ = pending_.size();
   if (unfinished_ == 0) return outlet_->Close(absl::OkStatus());
   core_.dispatch.Post([self = shared_from_this(), misses = std::move(misses)]() mutable {
-    self->core_.dispatcher.Submit(self, std::move(misses));
+    self->jobs_ = self->core_.dispatcher.Submit(self, std::move(misses));
   });
   PostPrediction(0);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -15,15 +16,17 @@
 namespace tilesmith {
 
 // Sends each query's events in the order that tuning_service.proto promises, and closes the outlet
-// after the last. Destroying it detaches it from its jobs, which go on. Thread-safe.
+// after the last. Destroying it detaches it from its jobs, as Dispatcher::Review says. Thread-safe.
 class TuneCall final : public JobListener, public std::enable_shared_from_this<TuneCall> {
  public:
-  TuneCall(Core& core, Terms terms, std::shared_ptr<Outlet<v1::TuneResponse>> outlet);
+  TuneCall(Core& core, Terms terms, Claim claim, std::shared_ptr<Outlet<v1::TuneResponse>> outlet);
+  ~TuneCall() override;
 
   // Answers what is known, queues the rest, and returns without waiting. Call it once.
   void Start(const v1::TuneRequest& request);
 
   const Demand& demand() const override { return terms_.demand; }
+  const Claim& claim() const override { return claim_; }
   void OnProgress(int ticket, const v1::Progress& progress) override;
   void OnOutcome(int ticket, absl::StatusOr<v1::Answer> outcome) override;
 
@@ -54,7 +57,10 @@ class TuneCall final : public JobListener, public std::enable_shared_from_this<T
 
   Core& core_;
   const Terms terms_;
+  const Claim claim_;
   const std::shared_ptr<Outlet<v1::TuneResponse>> outlet_;
+  // Set on the dispatcher's thread.
+  std::vector<std::string> jobs_;
 
   absl::Mutex mutex_;
   std::vector<Pending> pending_ ABSL_GUARDED_BY(mutex_);

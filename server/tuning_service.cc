@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 
+#include "proto/status.h"
 #include "proto/tuning_service.grpc.pb.h"
 #include "server/catalogue.h"
 #include "server/core.h"
@@ -19,16 +20,24 @@ using grpc::ServerUnaryReactor;
 class TuneStream final
     : public Stream<grpc::ServerWriteReactor<v1::TuneResponse>, v1::TuneResponse> {
  public:
-  void Start(Core& core, const v1::TuneRequest& request) {
-    absl::StatusOr<Terms> terms = CheckRequest(request, core.fleet);
-    if (!terms.ok()) return Close(terms.status());
-    call_ = std::make_shared<TuneCall>(core, *std::move(terms), shared_from_this());
+  absl::Status Start(const Door& door, const CallbackServerContext& context,
+                     const v1::TuneRequest& request) {
+    ASSIGN_OR_RETURN(Identity identity, door.Admit(context, "Tune", Role::kTune));
+    ASSIGN_OR_RETURN(Terms terms, CheckRequest(request, door.core.fleet));
+    ASSIGN_OR_RETURN(room_, door.core.RoomFor(request, request.queries_size()));
+    Claim claim = {.caller = std::move(identity.name),
+                   .background = request.background(),
+                   .passing = request.cancel_with_call()};
+    call_ = std::make_shared<TuneCall>(door.core, std::move(terms), std::move(claim),
+                                       shared_from_this());
     call_->Start(request);
+    return absl::OkStatus();
   }
 
  private:
   void OnEnd() override { call_.reset(); }
 
+  Core::Room room_;
   std::shared_ptr<TuneCall> call_;
 };
 
@@ -38,6 +47,7 @@ struct Unanswered {
   ServerUnaryReactor* reactor;
   Terms terms;
   std::vector<std::pair<Inquiry, v1::LookupResponse::Reply*>> queries;
+  Core::Room room;
 };
 
 // Predicts one query per task, so that calls take turns, and then finishes the call.
@@ -52,86 +62,100 @@ void PredictRest(TaskQueue& predictions, Unanswered rest) {
   });
 }
 
-template <typename Response>
-void Reply(absl::StatusOr<Response> outcome, Response& response, ServerUnaryReactor& reactor) {
-  const grpc::Status status = ToGrpc(outcome.status());
-  if (outcome.ok()) response = *std::move(outcome);
-  reactor.Finish(status);
-}
-
 class TuningService final : public v1::TuningService::CallbackService {
  public:
-  TuningService(Core& core, OpenStreams& streams) : core_(core), streams_(streams) {}
+  explicit TuningService(const Door& door) : door_(door), core_(door.core) {}
 
   ServerUnaryReactor* Lookup(CallbackServerContext* context, const v1::LookupRequest* request,
                              v1::LookupResponse* response) override {
     ServerUnaryReactor* reactor = context->DefaultReactor();
-    absl::StatusOr<Terms> terms = CheckRequest(*request, core_.fleet);
-    if (!terms.ok()) {
-      reactor->Finish(ToGrpc(terms.status()));
-      return reactor;
+    Unanswered rest{.context = context, .reactor = reactor};
+    if (const absl::Status status = AnswerHits(*request, *response, rest); status.ok()) {
+      PredictRest(core_.predictions, std::move(rest));
+    } else {
+      reactor->Finish(ToGrpc(status));
     }
-    Unanswered rest{context, reactor, *std::move(terms), {}};
-    for (const v1::Query& query : request->queries()) {
-      v1::LookupResponse::Reply& reply = *response->add_replies();
-      absl::StatusOr<Inquiry> inquiry = Inquire(query, rest.terms, core_.index);
-      if (!inquiry.ok()) {
-        SetOutcome(inquiry.status(), reply);
-      } else if (inquiry->Answered()) {
-        SetOutcome(Conclude(*std::move(inquiry), rest.terms), reply);
-      } else {
-        rest.queries.emplace_back(*std::move(inquiry), &reply);
-      }
-    }
-    PredictRest(core_.predictions, std::move(rest));
     return reactor;
   }
 
-  grpc::ServerWriteReactor<v1::TuneResponse>* Tune(CallbackServerContext*,
+  grpc::ServerWriteReactor<v1::TuneResponse>* Tune(CallbackServerContext* context,
                                                    const v1::TuneRequest* request) override {
     const auto stream = std::make_shared<TuneStream>();
-    stream->Open(streams_);
-    stream->Start(core_, *request);
+    stream->Open(door_.streams);
+    if (const absl::Status status = stream->Start(door_, *context, *request); !status.ok()) {
+      stream->Close(status);
+    }
     return stream.get();
   }
 
   ServerUnaryReactor* ListResults(CallbackServerContext* context,
                                   const v1::ListResultsRequest* request,
                                   v1::ListResultsResponse* response) override {
-    ServerUnaryReactor* reactor = context->DefaultReactor();
-    core_.reads.Post([&core = core_, request, response, reactor] {
-      Reply(tilesmith::ListResults(*request, core.store->reader(), core.fleet), *response,
-            *reactor);
-    });
-    return reactor;
+    return door_.Answer(context, "ListResults", Role::kRead, core_.reads, *request, response,
+                        [request, &core = core_](const Identity&) {
+                          return tilesmith::ListResults(*request, core.store->reader(), core.fleet);
+                        });
   }
 
   ServerUnaryReactor* GetPlan(CallbackServerContext* context, const v1::GetPlanRequest* request,
                               v1::GetPlanResponse* response) override {
-    ServerUnaryReactor* reactor = context->DefaultReactor();
-    core_.reads.Post([&core = core_, request, response, reactor] {
-      Reply(tilesmith::GetPlan(*request, core.store->reader()), *response, *reactor);
-    });
-    return reactor;
+    return door_.Answer(context, "GetPlan", Role::kRead, core_.reads, *request, response,
+                        [request, &core = core_](const Identity&) {
+                          return tilesmith::GetPlan(*request, core.store->reader());
+                        });
   }
 
+  // Clients greet with it, so it waits in no queue.
   ServerUnaryReactor* ListTargets(CallbackServerContext* context,
                                   const v1::ListTargetsRequest* request,
                                   v1::ListTargetsResponse* response) override {
+    const auto list = [&]() -> absl::Status {
+      RETURN_IF_ERROR(door_.Admit(*context, "ListTargets", Role::kRead).status());
+      ASSIGN_OR_RETURN(*response, tilesmith::ListTargets(*request, core_.fleet));
+      return absl::OkStatus();
+    };
     ServerUnaryReactor* reactor = context->DefaultReactor();
-    Reply(tilesmith::ListTargets(*request, core_.fleet), *response, *reactor);
+    reactor->Finish(ToGrpc(list()));
     return reactor;
   }
 
  private:
+  absl::Status AnswerHits(const v1::LookupRequest& request, v1::LookupResponse& response,
+                          Unanswered& rest) {
+    RETURN_IF_ERROR(door_.Admit(*rest.context, "Lookup", Role::kRead).status());
+    ASSIGN_OR_RETURN(rest.terms, CheckRequest(request, core_.fleet));
+    int hits = 0;
+    v1::Answer scratch;
+    for (const v1::Query& query : request.queries()) {
+      v1::LookupResponse::Reply& reply = *response.add_replies();
+      if (ReplyIfStored(query, rest.terms, core_.index, scratch, reply)) {
+        ++hits;
+        continue;
+      }
+      absl::StatusOr<Inquiry> inquiry = Inquire(query, rest.terms, core_.index);
+      if (!inquiry.ok()) {
+        SetOutcome(inquiry.status(), reply);
+      } else if (inquiry->Answered()) {
+        ++hits;
+        SetOutcome(Conclude(*std::move(inquiry), rest.terms), reply);
+      } else {
+        rest.queries.emplace_back(*std::move(inquiry), &reply);
+      }
+    }
+    core_.journal.CountQueries(hits, std::ssize(rest.queries));
+    if (rest.queries.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(rest.room, core_.RoomFor(request, request.queries_size()));
+    return absl::OkStatus();
+  }
+
+  const Door door_;
   Core& core_;
-  OpenStreams& streams_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeTuningService(Core& core, OpenStreams& streams) {
-  return std::make_unique<TuningService>(core, streams);
+std::unique_ptr<grpc::Service> MakeTuningService(const Door& door) {
+  return std::make_unique<TuningService>(door);
 }
 
 }  // namespace tilesmith

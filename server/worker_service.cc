@@ -1,7 +1,9 @@
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "proto/status.h"
 #include "proto/worker_service.grpc.pb.h"
 #include "server/core.h"
@@ -13,14 +15,28 @@ namespace {
 
 using WorkReactor = grpc::ServerBidiReactor<v1::WorkRequest, v1::WorkResponse>;
 
+constexpr std::string_view kMethod = "Work";
+
 // Carries one worker's messages to the dispatcher's thread, in order.
 class WorkStream final : public Stream<WorkReactor, v1::WorkResponse> {
  public:
-  explicit WorkStream(Core& core) : core_(core) { StartRead(&incoming_); }
+  explicit WorkStream(const Door& door) : core_(door.core), guard_(door.guard) {}
+
+  absl::Status Start(const grpc::CallbackServerContext& context) {
+    authorization_ = AuthorizationIn(context.client_metadata());
+    ASSIGN_OR_RETURN(const Identity identity, guard_.Admit(authorization_, kMethod, Role::kWorker));
+    ASSIGN_OR_RETURN(seat_, core_.workers.Take(1));
+    name_ = absl::StrCat(identity.name, " ", context.peer());
+    StartRead(&incoming_);
+    return absl::OkStatus();
+  }
 
  private:
   void OnReadDone(bool ok) override {
     if (!ok) return Close(absl::OkStatus());
+    // A stream may outlast its token by months.
+    const absl::Status allowed = guard_.Authorize(authorization_, kMethod, Role::kWorker).status();
+    if (!allowed.ok()) return Close(allowed);
     core_.dispatch.Post([this, self = shared_from_this(), request = std::exchange(incoming_, {})] {
       if (const absl::Status status = Handle(request); !status.ok()) Close(status);
     });
@@ -41,11 +57,9 @@ class WorkStream final : public Stream<WorkReactor, v1::WorkResponse> {
     switch (request.event_case()) {
       case v1::WorkRequest::kRegistration: {
         // The stream lives until its worker has left.
-        ASSIGN_OR_RETURN(id_, dispatcher.Join(request.registration(), [this](v1::Lease lease) {
-          v1::WorkResponse response;
-          *response.mutable_lease() = std::move(lease);
-          Send(std::move(response));
-        }));
+        const auto send = [this](v1::WorkResponse response) { Send(std::move(response)); };
+        const std::string name = absl::StrCat(name_, " ", request.registration().device().name());
+        ASSIGN_OR_RETURN(id_, dispatcher.Join(request.registration(), send, name));
         return SendReceipt();
       }
       case v1::WorkRequest::kReady:
@@ -70,6 +84,10 @@ class WorkStream final : public Stream<WorkReactor, v1::WorkResponse> {
   }
 
   Core& core_;
+  const Guard& guard_;
+  std::string authorization_;
+  std::string name_;
+  Allowance::Portion seat_;
   v1::WorkRequest incoming_;
   // The dispatcher's thread alone uses it.
   std::optional<Dispatcher::WorkerId> id_;
@@ -77,23 +95,25 @@ class WorkStream final : public Stream<WorkReactor, v1::WorkResponse> {
 
 class WorkerService final : public v1::WorkerService::CallbackService {
  public:
-  WorkerService(Core& core, OpenStreams& streams) : core_(core), streams_(streams) {}
+  explicit WorkerService(const Door& door) : door_(door) {}
 
-  WorkReactor* Work(grpc::CallbackServerContext*) override {
-    const auto stream = std::make_shared<WorkStream>(core_);
-    stream->Open(streams_);
+  WorkReactor* Work(grpc::CallbackServerContext* context) override {
+    const auto stream = std::make_shared<WorkStream>(door_);
+    // The first read is asked for before an ending server can finish the stream.
+    const absl::Status status = stream->Start(*context);
+    stream->Open(door_.streams);
+    if (!status.ok()) stream->Close(status);
     return stream.get();
   }
 
  private:
-  Core& core_;
-  OpenStreams& streams_;
+  const Door door_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeWorkerService(Core& core, OpenStreams& streams) {
-  return std::make_unique<WorkerService>(core, streams);
+std::unique_ptr<grpc::Service> MakeWorkerService(const Door& door) {
+  return std::make_unique<WorkerService>(door);
 }
 
 }  // namespace tilesmith

@@ -1,4 +1,7 @@
-package(default_visibility = ["//server:__subpackages__"])
+package(default_visibility = [
+    "//bench:__subpackages__",
+    "//server:__subpackages__",
+])
 
 cc_library(
     name = "storage",
@@ -22,6 +25,7 @@ cc_library(
         "store.h",
     ],
     deps = [
+        "//proto:admin_service",
         "//proto:bytes",
         "//proto:identity",
         "//proto:job",

@@ -3,11 +3,16 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -20,6 +25,26 @@ namespace fs = std::filesystem;
 
 constexpr mode_t kOwnerOnly = S_IRUSR | S_IWUSR;
 constexpr int kMaxLinks = 40;
+
+constexpr std::array<std::pair<uint32_t, std::string_view>, 10> kNetworkFileSystems = {{
+    {0x6969, "NFS"},
+    {0x517b, "SMB"},
+    {0xfe534d42, "SMB"},
+    {0xff534d42, "SMB"},
+    {0x00c36400, "CephFS"},
+    {0x5346414f, "AFS"},
+    {0x6b414653, "AFS"},
+    {0x0bd00bd0, "Lustre"},
+    {0x47504653, "GPFS"},
+    {0x19830326, "BeeGFS"},
+}};
+
+absl::Status Sync(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return FileError("open", path);
+  const absl::Cleanup closing = [descriptor] { close(descriptor); };
+  return fsync(descriptor) == 0 ? absl::OkStatus() : FileError("sync", path);
+}
 
 }  // namespace
 
@@ -88,8 +113,39 @@ absl::Status MakePrivate(const fs::path& database) {
   return absl::OkStatus();
 }
 
+absl::Status CreatePrivateFile(const fs::path& path,
+                               absl::FunctionRef<absl::Status(const fs::path&)> fill,
+                               bool replace) {
+  if (!replace && access(path.c_str(), F_OK) == 0) return FileError("create", path, EEXIST);
+  std::error_code error;
+  const fs::path directory = fs::absolute(path, error).parent_path();
+  if (error) return FileError("create", path, error.value());
+  std::string aside = directory / ".tilesmith-partial-XXXXXX";
+  const int descriptor = mkostemp(aside.data(), O_CLOEXEC);
+  if (descriptor < 0) return FileError("create", path);
+  close(descriptor);
+  const absl::Cleanup removal = [&] { unlink(aside.c_str()); };
+  RETURN_IF_ERROR(fill(aside));
+  RETURN_IF_ERROR(Sync(aside));
+  if ((replace ? rename : link)(aside.c_str(), path.c_str()) != 0) return FileError("create", path);
+  return Sync(directory);
+}
+
+absl::Status CheckFileSystem(const fs::path& database, uint32_t type) {
+  for (const auto& [known, name] : kNetworkFileSystems) {
+    if (type != known) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat(database.string(), " is on a network file system (", name,
+                     "), where it could be corrupted; give --db a file on a local disk"));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::unique_ptr<DatabaseLock>> DatabaseLock::Acquire(const fs::path& database) {
   RETURN_IF_ERROR(CreatePrivateDirectories(database.parent_path()));
+  if (struct statfs system = {}; statfs(database.parent_path().c_str(), &system) == 0) {
+    RETURN_IF_ERROR(CheckFileSystem(database, static_cast<uint32_t>(system.f_type)));
+  }
   // A file of its own, because closing any descriptor of the database would drop SQLite's POSIX
   // locks on it. It is never removed, since two servers could then lock two different files.
   const fs::path path = SideFile(database, ".lock");

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cerrno>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace tilesmith {
@@ -32,11 +34,21 @@ absl::Status CreatePrivateDirectories(const std::filesystem::path& directory);
 // other users. No connection of this process may have it open.
 absl::Status MakePrivate(const std::filesystem::path& database);
 
+// Has `fill` write an empty file aside, syncs it and gives it the name `path`. So the file is whole
+// or absent, and only ever open to its owner. Unless `replace`, a name that is taken is refused.
+absl::Status CreatePrivateFile(const std::filesystem::path& path,
+                               absl::FunctionRef<absl::Status(const std::filesystem::path&)> fill,
+                               bool replace = false);
+
+// FAILED_PRECONDITION if `type`, as statfs gives it for `database`, is a network file system's.
+// SQLite's log needs shared memory and locks that those do not keep.
+absl::Status CheckFileSystem(const std::filesystem::path& database, uint32_t type);
+
 // The right to be a database's server and only writer. It ends with this object or its process.
 class DatabaseLock {
  public:
   // Takes a resolved path and does not wait. ALREADY_EXISTS means only that the lock is held,
-  // by this process or another.
+  // by this process or another. Also fails as CheckFileSystem does.
   static absl::StatusOr<std::unique_ptr<DatabaseLock>> Acquire(
       const std::filesystem::path& database);
 

@@ -163,6 +163,7 @@ absl::StatusOr<std::vector<StoredJob>> Reader::Jobs() {
   const auto read_job = [&](sql::Row& row) {
     StoredJob& job = jobs.emplace_back();
     job.name = row.Bytes();
+    job.caller = row.Bytes();
     job.attempts = static_cast<int>(row.Integer());
     job.last_failure = row.Bytes();
     job.parked_until = absl::FromUnixMicros(row.Integer());
@@ -170,8 +171,8 @@ absl::StatusOr<std::vector<StoredJob>> Reader::Jobs() {
   };
   RETURN_IF_ERROR(Read([&](sql::Connection& connection) {
     return connection.Run(
-        "SELECT name, attempts, last_failure, parked_until_us, job FROM jobs ORDER BY id", {},
-        read_job);
+        "SELECT name, caller, attempts, last_failure, parked_until_us, job FROM jobs ORDER BY id",
+        {}, read_job);
   }));
   return jobs;
 }
@@ -264,6 +265,31 @@ absl::StatusOr<std::optional<v1::Executable>> Reader::Executable(const Digest& p
         });
   }));
   return executable;
+}
+
+absl::Status Reader::Describe(int64_t most, v1::GetStatusResponse& status) {
+  const auto read_regression = [&](sql::Row& row) {
+    v1::Regression& regression = *status.add_regressions();
+    regression.set_target(row.Bytes());
+    regression.set_families(row.Bytes());
+    regression.set_stack(row.Bytes());
+    regression.set_us(row.Real());
+    regression.set_earlier_stack(row.Bytes());
+    regression.set_earlier_us(row.Real());
+    return Decode(row.Bytes(), *regression.mutable_problem());
+  };
+  return Read([&](sql::Connection& connection) {
+    ASSIGN_OR_RETURN(const int64_t count, connection.Integer("SELECT count(*) FROM regressions"));
+    status.set_regression_count(count);
+    ASSIGN_OR_RETURN(const int64_t pages, connection.Integer("PRAGMA page_count"));
+    ASSIGN_OR_RETURN(const int64_t page_bytes, connection.Integer("PRAGMA page_size"));
+    status.set_database_bytes(pages * page_bytes);
+    return connection.Run(
+        R"sql(SELECT target, families, stack_name, us, earlier_stack_name, earlier_us, problem
+          FROM regressions CROSS JOIN results ON id = result_id
+          ORDER BY earlier_us / us LIMIT ?)sql",
+        {most}, read_regression);
+  });
 }
 
 }  // namespace tilesmith

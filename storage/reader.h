@@ -12,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "proto/admin_service.pb.h"
 #include "proto/plan.pb.h"
 #include "storage/dictionary.h"
 #include "storage/records.h"
@@ -69,6 +70,9 @@ class Reader {
 
   // The plan with its binaries, or nothing if there is none. DATA_LOSS if a hash does not match.
   absl::StatusOr<std::optional<v1::Executable>> Executable(const Digest& plan_id);
+
+  // Sets the regressions, at most `most` of them, their count and the database's size.
+  absl::Status Describe(int64_t most, v1::GetStatusResponse& status);
 
  private:
   // Runs `body` in a transaction, on an idle connection or a new one.

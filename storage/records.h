@@ -88,11 +88,23 @@ struct ProblemPlace {
   bool operator==(const ProblemPlace&) const = default;
 };
 
+// A result's best time among some families, beside that on the stack that was measured before.
+struct Comparison {
+  // Joined by commas. Empty: all.
+  std::string families;
+  double us = 0;
+  const v1::Stack* earlier_stack = nullptr;
+  double earlier_us = 0;
+  bool regressed = false;
+};
+
 // A job that is not finished. Leases are not stored: a restart returns them all to the queue.
 struct StoredJob {
   std::string name;
   // Without hints and earlier measurements.
   v1::Job job;
+  // The first to ask for it.
+  std::string caller;
   // Those that have failed.
   int attempts = 0;
   std::string last_failure;

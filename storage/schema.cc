@@ -86,6 +86,20 @@ CREATE TABLE plans (id BLOB PRIMARY KEY, plan BLOB NOT NULL) STRICT;
 CREATE TABLE binaries (hash TEXT PRIMARY KEY, code BLOB NOT NULL) STRICT;
 )sql";
 
+constexpr std::string_view kVersion2 = R"sql(
+ALTER TABLE jobs ADD COLUMN caller TEXT NOT NULL DEFAULT 'owner';
+
+CREATE TABLE regressions (
+  result_id INTEGER NOT NULL REFERENCES results,
+  families TEXT NOT NULL,
+  us REAL NOT NULL,
+  earlier_stack_name TEXT NOT NULL,
+  earlier_us REAL NOT NULL,
+  PRIMARY KEY (result_id, families)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX regressions_by_ratio ON regressions (earlier_us / us);
+)sql";
+
 // Finds the file's version without writing to it.
 absl::StatusOr<int64_t> ReadVersion(const std::filesystem::path& path) {
   std::error_code error;
@@ -110,7 +124,7 @@ absl::StatusOr<int64_t> ReadVersion(const std::filesystem::path& path) {
 }  // namespace
 
 absl::Span<const std::string_view> Migrations() {
-  static constexpr std::array kMigrations = {kVersion1};
+  static constexpr std::array kMigrations = {kVersion1, kVersion2};
   return kMigrations;
 }
 
@@ -142,6 +156,23 @@ absl::StatusOr<std::unique_ptr<sql::Connection>> OpenAndMigrate(
                                               "; PRAGMA user_version = ", newest));
   }));
   return connection;
+}
+
+absl::Status BackUp(const std::filesystem::path& database, const std::filesystem::path& copy) {
+  ASSIGN_OR_RETURN(const std::filesystem::path source, ResolveDatabasePath(database));
+  ASSIGN_OR_RETURN(const int64_t version, ReadVersion(source));
+  if (version == 0) {
+    return absl::NotFoundError(
+        absl::StrCat(database.string(), " is missing or empty; name the server's database"));
+  }
+  ASSIGN_OR_RETURN(const auto connection,
+                   sql::Connection::Open(source, sql::Connection::Mode::kReadOnly));
+  return CreatePrivateFile(copy, [&](const std::filesystem::path& aside) {
+    absl::Status status = connection->Run("VACUUM INTO ?", {aside.native()});
+    if (!absl::IsResourceExhausted(status)) return status;
+    return absl::ResourceExhaustedError(
+        absl::StrCat("there is no room for ", copy.string(), "; free some space"));
+  });
 }
 
 }  // namespace tilesmith

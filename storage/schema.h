@@ -1,4 +1,4 @@
-// The tables, and how a file comes to have them.
+// The tables, how a file comes to have them, and how it is copied.
 #pragma once
 
 #include <filesystem>
@@ -21,5 +21,9 @@ absl::Span<const std::string_view> Migrations();
 // (DATA_LOSS), is refused before anything is written.
 absl::StatusOr<std::unique_ptr<sql::Connection>> OpenAndMigrate(
     const std::filesystem::path& path, absl::Span<const std::string_view> migrations);
+
+// Writes one committed state of the database, compacted, to the new file `copy`, as
+// CreatePrivateFile does. It needs no lock, and does not hold up a server.
+absl::Status BackUp(const std::filesystem::path& database, const std::filesystem::path& copy);
 
 }  // namespace tilesmith

@@ -2,6 +2,9 @@
 
 #include <sqlite3.h>
 
+#include <cerrno>
+#include <system_error>
+
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/overload.h"
 #include "absl/strings/str_cat.h"
@@ -130,6 +133,15 @@ absl::Status Connection::Check(int code) const {
       return absl::FailedPreconditionError(absl::StrCat(cause, "; name another file"));
     case SQLITE_FULL:
       return absl::ResourceExhaustedError(absl::StrCat(cause, "; free some space"));
+    case SQLITE_IOERR: {
+      // A quota, a limit on a file's size and a disk that fills at the sync all come this way.
+      const int error = sqlite3_system_errno(handle_.get());
+      const std::string why =
+          absl::StrCat(cause, " (", std::generic_category().message(error), ")");
+      return error == ENOSPC || error == EDQUOT || error == EFBIG
+                 ? absl::ResourceExhaustedError(absl::StrCat(why, "; free some space"))
+                 : absl::InternalError(absl::StrCat(why, "; check the disk and its free space"));
+    }
     case SQLITE_BUSY:
       return absl::FailedPreconditionError(
           absl::StrCat(cause, "; close the other program that has it open"));

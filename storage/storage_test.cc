@@ -1,3 +1,4 @@
+#include <linux/magic.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -225,6 +226,47 @@ TEST_F(StorageTest, MigrationsKeepTheDataAndApplyAllOrNothing) {
   const auto connection = OpenAndMigrate(path_, {first, second}).value();
   EXPECT_EQ(connection->Integer("SELECT a + b FROM t").value(), 8);
   EXPECT_EQ(connection->Integer("PRAGMA synchronous").value(), 2);
+}
+
+TEST_F(StorageTest, TheFirstSchemaOpensWithItsJobsAndResults) {
+  ASSERT_TRUE(
+      OpenAndMigrate(path_, Migrations().first(1))
+          .value()
+          ->RunScript(
+              "INSERT INTO jobs VALUES (1, 'old', x'', 2, 'broke', 0);"
+              "INSERT INTO results VALUES (1, zeroblob(16), 'h100', '', x'', x'', 'gemm', 0,"
+              "  zeroblob(16), x'', 1, 1, 1, 1, 0, 0, 0, 0, 1);"
+              "INSERT INTO winners VALUES (1, 'hopper', 1, 0, zeroblob(16), x'', x'', 7, 6, 8, 1, "
+              "0)")
+          .ok());
+  const auto store = Open();
+  const StoredJob job = store->reader().Jobs().value().at(0);
+  EXPECT_EQ(job.attempts, 2);
+  EXPECT_EQ(job.caller, "owner");
+  EXPECT_EQ(store->reader().List({}).value().entries.at(0).result.families.at(0).winner->timing.us,
+            7);
+}
+
+TEST_F(StorageTest, DamageAmongTheResultsIsReportedAndLeftAsItWas) {
+  auto store = Open();
+  ASSERT_TRUE(store->Write(Sample(*store, 1).commit).ok());
+  store.reset();
+  const int64_t offset = Connect()
+                             ->Integer(
+                                 "SELECT (rootpage - 1) * page_size FROM sqlite_schema, "
+                                 "pragma_page_size WHERE name = 'results'")
+                             .value();
+  std::fstream(path_).seekp(offset) << std::string(64, '\xff');
+  const std::string before = Contents(path_);
+  EXPECT_TRUE(absl::IsDataLoss(Open()->reader().ForEachResult([](auto&&...) {})));
+  EXPECT_TRUE(absl::IsDataLoss(BackUp(path_, directory_ / "copy.db")));
+  EXPECT_FALSE(fs::exists(directory_ / "copy.db"));
+  EXPECT_TRUE(Contents(path_) == before);
+}
+
+TEST_F(StorageTest, ANetworkFileSystemIsRefused) {
+  EXPECT_THAT(CheckFileSystem(path_, NFS_SUPER_MAGIC).message(), HasSubstr("(NFS)"));
+  EXPECT_TRUE(CheckFileSystem(path_, EXT4_SUPER_MAGIC).ok());
 }
 
 TEST_F(StorageTest, AKilledWriterLosesNothingThatItAcknowledged) {

@@ -13,6 +13,9 @@ namespace {
 
 using sql::Blob;
 
+// Small enough that a report waits for it no longer than for another report.
+constexpr int64_t kPruningBatch = 2000;
+
 // SQLite's integers are signed. Counts past 2^63 keep their bits.
 int64_t Bits(uint64_t count) { return static_cast<int64_t>(count); }
 
@@ -55,6 +58,43 @@ absl::Status DeleteJob(sql::Connection& connection, std::string_view name) {
   return connection.Run("DELETE FROM jobs WHERE name = ?", {name});
 }
 
+absl::Status PutComparison(sql::Connection& connection, int64_t result_id,
+                           const Comparison& comparison) {
+  if (!comparison.regressed) {
+    return connection.Run("DELETE FROM regressions WHERE result_id = ? AND families = ?",
+                          {result_id, comparison.families});
+  }
+  return connection.Run("REPLACE INTO regressions VALUES (?, ?, ?, ?, ?)",
+                        {result_id, comparison.families, comparison.us,
+                         StackName(*comparison.earlier_stack), comparison.earlier_us});
+}
+
+absl::Status PutCommit(sql::Connection& connection, const Commit& commit) {
+  ASSIGN_OR_RETURN(const int64_t id, PutResult(connection, commit));
+  for (const FamilyResult& family : commit.result.families) {
+    RETURN_IF_ERROR(PutFamily(connection, id, family));
+  }
+  for (const v1::Measurement* measurement : commit.measurements) {
+    const std::string bytes = Encode(*measurement);
+    RETURN_IF_ERROR(
+        connection.Run("INSERT INTO measurements (result_id, digest, measurement) "
+                       "VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                       {id, Blob{BytesOf(DigestOf(bytes))}, Blob{bytes}}));
+  }
+  for (const v1::Plan* plan : commit.plans) {
+    RETURN_IF_ERROR(connection.Run("INSERT INTO plans VALUES (?, ?) ON CONFLICT DO NOTHING",
+                                   {Blob{BytesOf(PlanId(*plan))}, Blob{Encode(*plan)}}));
+  }
+  for (const v1::Binary* binary : commit.binaries) {
+    RETURN_IF_ERROR(connection.Run("INSERT INTO binaries VALUES (?, ?) ON CONFLICT DO NOTHING",
+                                   {binary->hash(), Blob{binary->code()}}));
+  }
+  if (commit.comparison.has_value()) {
+    RETURN_IF_ERROR(PutComparison(connection, id, *commit.comparison));
+  }
+  return DeleteJob(connection, commit.finished_job);
+}
+
 }  // namespace
 
 Digest PlanId(const v1::Plan& plan) { return DigestOf(Encode(plan)); }
@@ -82,12 +122,12 @@ absl::Status Store::PutJobs(absl::Span<const StoredJob> jobs) {
   return connection_->Transact([&] {
     for (const StoredJob& job : jobs) {
       RETURN_IF_ERROR(connection_->Run(
-          R"sql(INSERT INTO jobs (name, job, attempts, last_failure, parked_until_us)
-            VALUES (?1, ?2, ?3, ?4, ?5)
+          R"sql(INSERT INTO jobs (name, job, attempts, last_failure, parked_until_us, caller)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6)
             ON CONFLICT DO UPDATE SET (job, attempts, last_failure, parked_until_us) =
               (?2, ?3, ?4, ?5))sql",
           {job.name, Blob{Encode(job.job)}, int64_t{job.attempts}, job.last_failure,
-           absl::ToUnixMicros(job.parked_until)}));
+           absl::ToUnixMicros(job.parked_until), job.caller}));
     }
     return absl::OkStatus();
   });
@@ -100,30 +140,39 @@ absl::Status Store::DeleteJobs(absl::Span<const std::string> names) {
   });
 }
 
-absl::Status Store::Write(const Commit& commit) {
-  sql::Connection& connection = *connection_;
-  return connection.Transact([&] {
-    ASSIGN_OR_RETURN(const int64_t id, PutResult(connection, commit));
-    for (const FamilyResult& family : commit.result.families) {
-      RETURN_IF_ERROR(PutFamily(connection, id, family));
-    }
-    for (const v1::Measurement* measurement : commit.measurements) {
-      const std::string bytes = Encode(*measurement);
-      RETURN_IF_ERROR(
-          connection.Run("INSERT INTO measurements (result_id, digest, measurement) "
-                         "VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                         {id, Blob{BytesOf(DigestOf(bytes))}, Blob{bytes}}));
-    }
-    for (const v1::Plan* plan : commit.plans) {
-      RETURN_IF_ERROR(connection.Run("INSERT INTO plans VALUES (?, ?) ON CONFLICT DO NOTHING",
-                                     {Blob{BytesOf(PlanId(*plan))}, Blob{Encode(*plan)}}));
-    }
-    for (const v1::Binary* binary : commit.binaries) {
-      RETURN_IF_ERROR(connection.Run("INSERT INTO binaries VALUES (?, ?) ON CONFLICT DO NOTHING",
-                                     {binary->hash(), Blob{binary->code()}}));
-    }
-    return DeleteJob(connection, commit.finished_job);
+absl::Status Store::Write(absl::Span<const Commit> commits) {
+  return connection_->Transact([&] {
+    for (const Commit& commit : commits) RETURN_IF_ERROR(PutCommit(*connection_, commit));
+    return absl::OkStatus();
   });
+}
+
+absl::StatusOr<v1::PruneSamplesResponse> Store::PruneSamples(absl::Time cutoff, int64_t after) {
+  v1::PruneSamplesResponse response;
+  std::vector<std::pair<int64_t, std::string>> pruned;
+  const auto prune = [&](sql::Row& row) {
+    const int64_t id = row.Integer();
+    response.set_next(id);
+    if (absl::FromUnixSeconds(row.Integer()) >= cutoff) return absl::OkStatus();
+    v1::Measurement measurement;
+    RETURN_IF_ERROR(Decode(row.Bytes(), measurement));
+    if (measurement.samples_us().empty()) return absl::OkStatus();
+    measurement.clear_samples_us();
+    pruned.emplace_back(id, Encode(measurement));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(connection_->Transact([&] {
+    RETURN_IF_ERROR(connection_->Run(
+        "SELECT id, stored_at, measurement FROM measurements WHERE id > ? ORDER BY id LIMIT ?",
+        {after, kPruningBatch}, prune));
+    for (const auto& [id, bytes] : pruned) {
+      RETURN_IF_ERROR(connection_->Run("UPDATE measurements SET measurement = ? WHERE id = ?",
+                                       {Blob{bytes}, id}));
+    }
+    return absl::OkStatus();
+  }));
+  response.set_pruned(std::ssize(pruned));
+  return response;
 }
 
 }  // namespace tilesmith

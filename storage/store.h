@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,8 @@ struct Commit {
   std::vector<const v1::Plan*> plans;
   // The caller has checked their hashes.
   std::vector<const v1::Binary*> binaries;
+  // Replaces what is stored for the result and those families. Only a regression is kept.
+  std::optional<Comparison> comparison;
   // The job that this completes, if any.
   std::string_view finished_job;
 };
@@ -55,7 +58,12 @@ class Store {
 
   absl::Status DeleteJobs(absl::Span<const std::string> names);
 
-  absl::Status Write(const Commit& commit);
+  absl::Status Write(const Commit& commit) { return Write({&commit, 1}); }
+  absl::Status Write(absl::Span<const Commit> commits);
+
+  // Visits the next batch of measurements after the position `after`, and removes the samples of
+  // those that were stored before `cutoff`.
+  absl::StatusOr<v1::PruneSamplesResponse> PruneSamples(absl::Time cutoff, int64_t after);
 
  private:
   Store(const std::filesystem::path& path, std::unique_ptr<DatabaseLock> lock,

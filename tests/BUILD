@@ -4,18 +4,25 @@ _PROGRAMS = [
 ]
 
 cc_library(
+    name = "process",
+    testonly = True,
+    srcs = ["process.cc"],
+    hdrs = ["process.h"],
+    visibility = [
+        "//bench:__subpackages__",
+        "//server:__subpackages__",
+    ],
+    deps = ["@conda//:absl"],
+)
+
+cc_library(
     name = "harness",
     testonly = True,
-    srcs = [
-        "command_fixture.cc",
-        "process.cc",
-    ],
-    hdrs = [
-        "command_fixture.h",
-        "process.h",
-    ],
+    srcs = ["command_fixture.cc"],
+    hdrs = ["command_fixture.h"],
     data = _PROGRAMS,
     deps = [
+        ":process",
         "//client",
         "//proto:tuning_service",
         "@conda//:absl",
@@ -39,11 +46,13 @@ cc_test(
         "export_test.cc",
         "faults_test.cc",
         "library_test.cc",
+        "operations_test.cc",
         "sharing_test.cc",
         "tune_test.cc",
     ],
     data = [
         ":c_api_mistakes",
+        "//bench/fleet",
         "//client/c:libtilesmith.so",
         "//client/examples:pack_example",
     ],

@@ -1,5 +1,6 @@
 #include "tests/command_fixture.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 
@@ -42,7 +43,7 @@ std::string AwaitLine(const Process& process, std::string_view words) {
            (absl::StrContains(errors, words) || absl::StrContains(errors, "error: "));
   })) << errors;
   EXPECT_TRUE(absl::StrContains(errors, words)) << errors;
-  errors.pop_back();
+  errors.resize(std::min(errors.size(), errors.find('\n', errors.find(words))));
   return errors.substr(errors.rfind(' ') + 1);
 }
 
@@ -55,6 +56,7 @@ CommandFixture::CommandFixture() {
   directory_ = directory;
   fs::current_path(directory_);
   setenv("XDG_DATA_HOME", (directory_ / "data").c_str(), /*replace=*/1);
+  unsetenv("TILESMITH_CREDENTIALS");
   setenv("XDG_CACHE_HOME", (directory_ / "cache").c_str(), /*replace=*/1);
 }
 
@@ -65,6 +67,7 @@ CommandFixture::~CommandFixture() {
 }
 
 std::string CommandFixture::Tilesmith() { return FindProgram("client/cli", "tilesmith"); }
+std::string CommandFixture::FleetTrials() { return FindProgram("bench/fleet", "fleet"); }
 std::string CommandFixture::Example() { return FindProgram("client/examples", "gemm_example"); }
 
 Process& CommandFixture::Start(std::string_view arguments, const std::string& program,
@@ -80,6 +83,10 @@ Process& CommandFixture::StartServer(std::string_view arguments) {
   Process& server = Start(absl::StrCat("serve ", arguments));
   address_ = AwaitLine(server, "Serving ");
   return server;
+}
+
+std::string CommandFixture::PortOf(const Process& server) {
+  return AwaitLine(server, "Listening at ");
 }
 
 Process& CommandFixture::StartWorker(const std::string& device) {

@@ -24,6 +24,7 @@ class CommandFixture : public testing::Test {
   // In the build's tree or in the bundle.
   static std::string Tilesmith();
   static std::string Example();
+  static std::string FleetTrials();
 
   // `arguments` are split at spaces. The streams go to new files, unless others are given.
   Process& Start(std::string_view arguments, const std::string& program = Tilesmith(),
@@ -35,6 +36,8 @@ class CommandFixture : public testing::Test {
   Process& StartWorker(const std::string& device = "cpu");
   // The server's owner's socket.
   const std::string& address() const { return address_; }
+  // Its first --listen address, as it was bound.
+  static std::string PortOf(const Process& server);
 
   // The lines of a `tune --json` that must have succeeded.
   static std::vector<v1::Answer> AnswersOf(const Outcome& outcome);

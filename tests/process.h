@@ -36,6 +36,7 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
+  pid_t id() const { return pid_; }
   void Signal(int signal) const;
   // What it has written to stderr so far.
   std::string Errors() const;

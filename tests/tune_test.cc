@@ -137,9 +137,8 @@ TEST_F(TuneTest, SavedPlansLoadWithNoServer) {
 
 TEST_F(TuneTest, AServerAndAWorkerAnswerOverTcpAndStopCleanly) {
   Process& server = StartServer("--db t.db --listen 127.0.0.1:0");
-  const std::string notes = server.Errors();
-  const size_t colon = notes.find(':');
-  const std::string tcp = "localhost" + notes.substr(colon, notes.find('\n') - colon);
+  const std::string port = PortOf(server);
+  const std::string tcp = "localhost" + port.substr(port.find(':'));
   Process& worker = StartWorker();
   EXPECT_FALSE(Tune("gemm 8x8x8 --server " + tcp).at(0).cached());
   EXPECT_THAT(Results("--server " + tcp), SizeIs(1));

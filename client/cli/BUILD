@@ -26,6 +26,7 @@ cc_library(
 cc_library(
     name = "commands",
     srcs = [
+        "admin.cc",
         "connection.cc",
         "connection.h",
         "estimate.cc",
@@ -54,6 +55,7 @@ cc_library(
         "//kernels/runtime",
         "//proto:status",
         "//server",
+        "//server:credentials",
         "//server:estimator",
         "//tuner/search:device_tuner",
         "//tuner/worker",

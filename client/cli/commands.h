@@ -19,6 +19,8 @@ inline constexpr char kCandidateSubcommand[] = "run-candidates";
 struct ServerChoice {
   std::string address;
   std::string database;
+  // The file that goes with the address. Empty: as CredentialsFor says.
+  std::string credentials;
 };
 
 // A step of the model whose Hugging Face config is the file `config`.
@@ -53,6 +55,8 @@ struct TuneCommand : ProblemInputs {
   // How long the target may be without a worker.
   double wait_seconds = 30;
   bool exhaustive = false;
+  bool background = false;
+  bool cancel_on_exit = false;
   bool json = false;
 };
 
@@ -69,6 +73,9 @@ struct EstimateCommand : ProblemInputs {
 struct ServeCommand {
   std::string database;
   std::vector<std::string> listen_addresses;
+  std::string http_address;
+  std::string credentials;
+  bool log = false;
 };
 
 struct WorkerCommand {
@@ -77,6 +84,40 @@ struct WorkerCommand {
   std::vector<std::string> devices;
   // How long the server may take to appear.
   double wait_seconds = 2;
+  // How long a job may go on after the signal to stop.
+  double drain_seconds = 0;
+  int64_t cache_mib = 1024;
+};
+
+// Makes a team's folder, or with `add` or `revoke` changes it.
+struct CredentialsCommand {
+  std::string folder;
+  std::vector<std::string> hosts;
+  std::string add;
+  std::string role = "tune";
+  std::string revoke;
+};
+
+struct StatusCommand {
+  ServerChoice server;
+  bool json = false;
+};
+
+struct CancelCommand {
+  ServerChoice server;
+  std::string target;
+  std::string caller;
+  bool all = false;
+};
+
+struct PruneCommand {
+  ServerChoice server;
+  double days = 30;
+};
+
+struct BackupCommand {
+  std::string database;
+  std::string copy;
 };
 
 struct ResultsCommand {
@@ -113,6 +154,11 @@ absl::Status Run(const EstimateCommand& command);
 absl::Status Run(const ResultsCommand& command);
 absl::Status Run(const ExportCommand& command);
 absl::Status Run(const PlanCommand& command);
+absl::Status Run(const CredentialsCommand& command);
+absl::Status Run(const StatusCommand& command);
+absl::Status Run(const CancelCommand& command);
+absl::Status Run(const PruneCommand& command);
+absl::Status Run(const BackupCommand& command);
 
 // These run until SIGINT or SIGTERM. Call them before the process has a second thread.
 absl::Status Run(const ServeCommand& command);

@@ -28,6 +28,8 @@ absl::StatusOr<std::string> AddressOf(const ServerChoice& choice) {
 absl::StatusOr<Connection> Connection::Open(const ServerChoice& choice) {
   Connection connection;
   ASSIGN_OR_RETURN(connection.address_, AddressOf(choice));
+  ASSIGN_OR_RETURN(connection.credentials_,
+                   CredentialsFor(connection.address_, choice.credentials));
   if (choice.address.empty()) {
     ASSIGN_OR_RETURN(connection.database_, DatabasePath(choice.database));
   }
@@ -47,12 +49,12 @@ absl::Status Connection::Use(absl::FunctionRef<absl::Status(const Client&)> call
 
 absl::Status Connection::TryToAttach() {
   if (is_local() && !is_serving()) {
-    auto server = Server::Start({.database = *database_, .listen_addresses = {}});
+    auto server = Server::Start({.database = *database_});
     if (!absl::IsAlreadyExists(server.status())) {
       ASSIGN_OR_RETURN(server_, std::move(server));
     }
   }
-  ASSIGN_OR_RETURN(client_, Client::Connect(address_));
+  ASSIGN_OR_RETURN(client_, Client::Connect(address_, credentials_));
   return absl::OkStatus();
 }
 

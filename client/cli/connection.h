@@ -38,6 +38,7 @@ class Connection {
   absl::Status Attach();
 
   std::string address_;
+  Credentials credentials_;
   std::optional<std::filesystem::path> database_;
   std::unique_ptr<Server> server_;
   std::optional<Client> client_;

@@ -11,9 +11,7 @@
 
 namespace tilesmith {
 
-absl::StatusOr<LocalWorker> LocalWorker::Start(const std::string& device,
-                                               const std::string& address,
-                                               absl::Duration connect_timeout) {
+absl::StatusOr<LocalWorker> LocalWorker::Start(const std::string& device, WorkerOptions worker) {
   std::error_code error;
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot find this program's file in /proc");
@@ -22,10 +20,10 @@ absl::StatusOr<LocalWorker> LocalWorker::Start(const std::string& device,
   options.device = device;
   options.child_command = {program, kCandidateSubcommand};
   ASSIGN_OR_RETURN(options.binary_cache, BinaryCachePath());
+  worker.binary_cache = options.binary_cache;
   LocalWorker local;
   ASSIGN_OR_RETURN(local.tuner, CreateDeviceTuner(std::move(options)));
-  ASSIGN_OR_RETURN(local.worker, Worker::Start(*local.tuner, {.server_address = address,
-                                                              .connect_timeout = connect_timeout}));
+  ASSIGN_OR_RETURN(local.worker, Worker::Start(*local.tuner, std::move(worker)));
   return local;
 }
 

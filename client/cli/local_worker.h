@@ -5,7 +5,6 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 #include "tuner/search/tuner.h"
 #include "tuner/worker/worker.h"
 
@@ -13,9 +12,8 @@ namespace tilesmith {
 
 // Works until it is destroyed.
 struct LocalWorker {
-  // Fails as CreateDeviceTuner and Worker::Start do.
-  static absl::StatusOr<LocalWorker> Start(const std::string& device, const std::string& address,
-                                           absl::Duration connect_timeout);
+  // It fills in the options' binary cache. Fails as CreateDeviceTuner and Worker::Start do.
+  static absl::StatusOr<LocalWorker> Start(const std::string& device, WorkerOptions worker);
 
   std::unique_ptr<Tuner> tuner;
   // After the tuner, which it uses.

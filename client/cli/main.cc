@@ -67,9 +67,12 @@ CLI::Option* AddDatabase(CLI::App& app, std::string& database) {
 }
 
 void AddServerChoice(CLI::App& app, ServerChoice& choice) {
-  AddText(app, "--server", "ADDRESS", choice.address,
-          "A running server: unix:PATH or localhost:PORT")
-      ->excludes(AddDatabase(app, choice.database));
+  CLI::Option* server = AddText(app, "--server", "ADDRESS", choice.address,
+                                "A running server: unix:PATH or HOST:PORT")
+                            ->excludes(AddDatabase(app, choice.database));
+  AddText(app, "--credentials", "FILE", choice.credentials,
+          "Your token for it (default: $TILESMITH_CREDENTIALS)")
+      ->needs(server);
 }
 
 void AddOperation(CLI::App& parent, const OperationSyntax& operation, ProblemInputs& command) {
@@ -134,6 +137,8 @@ void Declare(CLI::App& app, TuneCommand& command) {
              "For each problem's search (default: 10, or 600 if exhaustive)");
   AddSeconds(app, "--wait", command.wait_seconds, "How long the target may be without a worker");
   app.add_flag("--exhaustive", command.exhaustive, "Try every legal config");
+  app.add_flag("--background", command.background, "Let others' interactive jobs go first");
+  app.add_flag("--cancel-on-exit", command.cancel_on_exit, "Do not leave unfinished jobs queued");
   app.add_flag("--json", command.json, "Print a line of JSON for each problem");
 }
 
@@ -152,7 +157,11 @@ void Declare(CLI::App& app, EstimateCommand& command) {
 void Declare(CLI::App& app, ServeCommand& command) {
   AddDatabase(app, command.database);
   AddText(app, "--listen", "ADDRESS", command.listen_addresses,
-          "Also listen at unix:PATH or localhost:PORT");
+          "Also listen at unix:PATH or HOST:PORT");
+  AddText(app, "--http", "HOST:PORT", command.http_address, "Serve metrics and probes there");
+  AddText(app, "--credentials", "FOLDER", command.credentials,
+          "The server's keys and tokens, which any address beyond loopback needs");
+  app.add_flag("--log", command.log, "Print a line of JSON for each event");
 }
 
 void Declare(CLI::App& app, WorkerCommand& command) {
@@ -161,6 +170,48 @@ void Declare(CLI::App& app, WorkerCommand& command) {
           "One or more (default: the first GPU, else the CPU)")
       ->delimiter(',');
   AddSeconds(app, "--wait", command.wait_seconds, "How long the server may take to appear");
+  AddSeconds(app, "--drain", command.drain_seconds, "How long a job may go on after SIGTERM");
+  app.add_option("--cache-mib", command.cache_mib, "The size of the cache of compiled kernels")
+      ->type_name("N")
+      ->transform(Count())
+      ->capture_default_str();
+}
+
+void Declare(CLI::App& app, CredentialsCommand& command) {
+  AddText(app, "folder", "FOLDER", command.folder, "Where they are kept")->required();
+  CLI::Option* hosts = AddText(app, "--host", "A,B", command.hosts,
+                               "The server's names or addresses (default: loopback, with no TLS)")
+                           ->delimiter(',')
+                           ->allow_extra_args(false);
+  CLI::Option* add = AddText(app, "--add", "NAME", command.add, "Add a token")->excludes(hosts);
+  AddText(app, "--role", "ROLE", command.role, "read, tune (the default), submit, worker or admin")
+      ->needs(add);
+  AddText(app, "--revoke", "NAME", command.revoke, "Remove a token")->excludes(hosts, add);
+}
+
+void Declare(CLI::App& app, StatusCommand& command) {
+  AddServerChoice(app, command.server);
+  app.add_flag("--json", command.json, "Print it as a line of JSON");
+}
+
+void Declare(CLI::App& app, CancelCommand& command) {
+  AddServerChoice(app, command.server);
+  app.add_flag("--all", command.all, "Every job")
+      ->excludes(AddText(app, "--target", "NAME", command.target, "Only this target's"),
+                 AddText(app, "--caller", "NAME", command.caller, "Only this caller's"));
+}
+
+void Declare(CLI::App& app, PruneCommand& command) {
+  AddServerChoice(app, command.server);
+  app.add_option("--days", command.days, "Keep the samples of this many days")
+      ->type_name("DAYS")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+}
+
+void Declare(CLI::App& app, BackupCommand& command) {
+  AddText(app, "copy", "FILE", command.copy, "The new file")->required();
+  AddDatabase(app, command.database);
 }
 
 void Declare(CLI::App& app, ResultsCommand& command) {
@@ -217,6 +268,11 @@ int Main(int argc, char** argv) {
   AddCommand<PlanCommand>(app, "plan", "Save answers' plans with their binaries", status);
   AddCommand<ServeCommand>(app, "serve", "Serve a database", status);
   AddCommand<WorkerCommand>(app, "worker", "Measure a server's jobs on this machine", status);
+  AddCommand<CredentialsCommand>(app, "credentials", "Make a server's keys and tokens", status);
+  AddCommand<StatusCommand>(app, "status", "Show workers, jobs and regressions", status);
+  AddCommand<CancelCommand>(app, "cancel", "Drop unfinished jobs", status);
+  AddCommand<PruneCommand>(app, "prune", "Remove the raw samples of old measurements", status);
+  AddCommand<BackupCommand>(app, "backup", "Copy a database, also while it is served", status);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request_for_help) {

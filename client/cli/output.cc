@@ -26,12 +26,6 @@ size_t WidthOf(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
-// A newer server's problem may be beyond this version.
-std::string Label(const v1::Problem& problem) {
-  const absl::StatusOr<v1::Problem> canonical = Canonicalize(problem);
-  return canonical.ok() ? Describe(*canonical) : std::string(canonical.status().message());
-}
-
 std::string JsonString(std::string_view text) {
   google::protobuf::StringValue value;
   value.set_value(IsText(text) ? std::string(text) : Printable(text));
@@ -72,6 +66,12 @@ std::string JsonLine(const google::protobuf::Message& message) {
 std::string FailureLine(const std::string& name, const absl::Status& status) {
   return absl::StrCat(R"({"name":)", JsonString(name), R"(,"error":{"code":)", status.raw_code(),
                       R"(,"message":)", JsonString(status.message()), "}}\n");
+}
+
+// A newer server's problem may be beyond this version.
+std::string ProblemLabel(const v1::Problem& problem) {
+  const absl::StatusOr<v1::Problem> canonical = Canonicalize(problem);
+  return canonical.ok() ? Describe(*canonical) : std::string(canonical.status().message());
 }
 
 std::string DeviceLabel(const v1::Device& device) {
@@ -126,7 +126,7 @@ void AnswerTable::Add(const v1::Problem& problem, const v1::Answer& answer,
     const double us = figures.latency().us();
     const double vendor_us = figures.vendor_latency().us();
     table_.Add(
-        {answer.name(), target, Label(part), Figure(us), Spread(figures.latency()),
+        {answer.name(), target, ProblemLabel(part), Figure(us), Spread(figures.latency()),
          us > 0 ? Figure(figures.flops().useful() / us / 1e6) : "",
          us > 0 && vendor_us > 0 ? absl::StrFormat("%.2fx", vendor_us / us) : "",
          absl::StrCat(Identifier(v1::Answer::Source_Name(figures.source())),

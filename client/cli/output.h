@@ -31,6 +31,9 @@ std::string JsonLine(const google::protobuf::Message& message);
 // What stands in for an answer's line: {"name":...,"error":{"code":...,"message":...}}.
 std::string FailureLine(const std::string& name, const absl::Status& status);
 
+// "gemm 16x4096x4096 bf16 nt".
+std::string ProblemLabel(const v1::Problem& problem);
+
 // "cuda:0 (NVIDIA H200, target h200)".
 std::string DeviceLabel(const v1::Device& device);
 

@@ -1,5 +1,9 @@
 // tilesmith serve and tilesmith worker.
+#include <sys/resource.h>
+
+#include <algorithm>
 #include <csignal>
+#include <iostream>
 #include <memory>
 #include <utility>
 
@@ -37,17 +41,34 @@ class StopSignal {
   sigset_t signals_{};
 };
 
+void PrepareToServe() {
+  // Each worker and client takes a descriptor, and the usual soft limit is 1,024.
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  // A log whose reader has gone, or a file at its size limit, is a failed write and not the end.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
 }  // namespace
 
 absl::Status Run(const ServeCommand& command) {
   const StopSignal stop;
   ASSIGN_OR_RETURN(const std::filesystem::path database, DatabasePath(command.database));
-  ASSIGN_OR_RETURN(
-      const std::unique_ptr<Server> server,
-      Server::Start({.database = database, .listen_addresses = command.listen_addresses}));
+  ServerOptions options = {.database = database,
+                           .listen_addresses = command.listen_addresses,
+                           .http_address = command.http_address,
+                           .credentials = command.credentials};
+  if (command.log)
+    options.log = [](const std::string& line) { std::cout << line << '\n' << std::flush; };
+  PrepareToServe();
+  ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options));
   for (const std::string& address : server->bound_addresses()) {
     PrintNote(absl::StrCat("Listening at ", address));
   }
+  if (!server->http_url().empty()) PrintNote(absl::StrCat("HTTP at ", server->http_url()));
   PrintNote(absl::StrCat("Serving ", database.string(), " at ", server->owner_address()));
   stop.Await();
   return absl::OkStatus();
@@ -56,12 +77,18 @@ absl::Status Run(const ServeCommand& command) {
 absl::Status Run(const WorkerCommand& command) {
   const StopSignal stop;
   ASSIGN_OR_RETURN(const std::string address, AddressOf(command.server));
-  RETURN_IF_ERROR(CheckServerAddress(address));
+  // No disk is as large, and the shift below cannot overflow.
+  constexpr int64_t kMostMib = int64_t{1} << 40;
+  WorkerOptions options = {.server_address = address,
+                           .connect_timeout = absl::Seconds(command.wait_seconds),
+                           .drain_time = absl::Seconds(command.drain_seconds),
+                           .binary_cache_bytes = std::min(command.cache_mib, kMostMib) << 20};
+  ASSIGN_OR_RETURN(options.credentials, CredentialsFor(address, command.server.credentials));
+  RETURN_IF_ERROR(CheckServerAddress(address, options.credentials));
   std::vector<LocalWorker> workers;
   for (const std::string& device :
        command.devices.empty() ? std::vector{ListDevices().front()} : command.devices) {
-    ASSIGN_OR_RETURN(workers.emplace_back(),
-                     LocalWorker::Start(device, address, absl::Seconds(command.wait_seconds)));
+    ASSIGN_OR_RETURN(workers.emplace_back(), LocalWorker::Start(device, options));
     PrintNote(
         absl::StrCat("Working on ", DeviceLabel(workers.back().tuner->device()), " for ", address));
   }

@@ -180,6 +180,8 @@ absl::Status Run(const TuneCommand& command) {
   scope.mutable_families()->Add(command.families.begin(), command.families.end());
   settings.set_budget_seconds(command.budget_seconds);
   settings.set_exhaustive(command.exhaustive);
+  settings.set_background(command.background);
+  settings.set_cancel_with_call(command.cancel_on_exit);
 
   ASSIGN_OR_RETURN(Connection connection, Connection::Open(command.server));
   if (device) {

@@ -62,7 +62,7 @@ absl::Status WorkerWatch::HandleAbsence() {
   if (CanStartWorker()) {
     if (connection_.is_serving() || absence >= kHeadStart) {
       ASSIGN_OR_RETURN(worker_,
-                       LocalWorker::Start(device_, connection_.address(), absl::ZeroDuration()));
+                       LocalWorker::Start(device_, {.server_address = connection_.address()}));
     }
     return absl::OkStatus();
   }

@@ -1,10 +1,12 @@
 cc_library(
     name = "lease_runner",
     srcs = [
+        "binary_cache.cc",
         "gpu_lock.cc",
         "lease_runner.cc",
     ],
     hdrs = [
+        "binary_cache.h",
         "gpu_lock.h",
         "lease_runner.h",
     ],
@@ -29,6 +31,7 @@ cc_library(
     ],
     deps = [
         ":lease_runner",
+        "//proto:channel",
         "//proto:status",
         "//proto:worker_service",
         "//tuner/search:tuner",

@@ -58,14 +58,15 @@ inline v1::Winner& AddWinner(v1::Report& report, const std::string& family, doub
   return winner;
 }
 
-// Records its jobs. Each has two candidates, and "hopper" wins at 10 us. Thread-safe.
+// Records its jobs. Each has two candidates, and "hopper" wins at `us`. Thread-safe.
 class FakeTuner final : public Tuner {
  public:
   // Runs before each candidate, and may block. An error ends the search.
   using Hook = std::function<absl::Status()>;
 
-  explicit FakeTuner(Hook before_candidate = absl::OkStatus, v1::Device device = FakeDevice())
-      : before_candidate_(std::move(before_candidate)), device_(std::move(device)) {}
+  explicit FakeTuner(Hook before_candidate = absl::OkStatus, v1::Device device = FakeDevice(),
+                     double us = 10)
+      : before_candidate_(std::move(before_candidate)), device_(std::move(device)), us_(us) {}
 
   const v1::Device& device() const override { return device_; }
   std::vector<std::string> families() const override { return {"cublaslt", "hopper"}; }
@@ -83,7 +84,7 @@ class FakeTuner final : public Tuner {
       if (!on_progress(progress)) return absl::CancelledError("abandoned");
     }
     v1::Report report;
-    AddWinner(report, "hopper", 10);
+    AddWinner(report, "hopper", us_);
     AddWinner(report, "cublaslt", 12).set_vendor_default(true);
     return report;
   }
@@ -96,6 +97,7 @@ class FakeTuner final : public Tuner {
  private:
   const Hook before_candidate_;
   const v1::Device device_;
+  const double us_;
   mutable absl::Mutex mutex_;
   std::vector<v1::Job> jobs_;
 };

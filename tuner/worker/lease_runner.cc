@@ -55,7 +55,7 @@ absl::StatusOr<v1::Report> Search(const v1::Lease& lease, const LeaseContext& co
       context.tuner.Tune(lease.job(), [&](const v1::Progress& progress) {
         *heartbeat.mutable_progress() = progress;
         context.send_heartbeat(heartbeat);
-        return !context.stop.HasBeenNotified() && context.now() < deadline;
+        return !context.stop.HasBeenNotified() && !context.revoked() && context.now() < deadline;
       });
   if (absl::IsCancelled(report.status()) && context.now() >= deadline) {
     return absl::DeadlineExceededError(

@@ -21,6 +21,8 @@ struct LeaseContext {
   // Called once the GPU is locked, and then after each candidate.
   std::function<void(const v1::Heartbeat&)> send_heartbeat;
   std::function<absl::Time()> now = absl::Now;
+  // Whether the server has cancelled the job, which also abandons the search.
+  std::function<bool()> revoked = [] { return false; };
 };
 
 // Runs the lease's job under the GPU's lock, and blocks until it ends, is stopped or passes its

@@ -1,11 +1,15 @@
 #include "tuner/worker/lease_runner.h"
 
+#include <utime.h>
+
+#include <fstream>
 #include <vector>
 
 #include "gmock/gmock.h"
 #include "google/protobuf/unknown_field_set.h"
 #include "gtest/gtest.h"
 #include "storage/scratch_directory.h"
+#include "tuner/worker/binary_cache.h"
 #include "tuner/worker/fake_tuner.h"
 
 namespace tilesmith {
@@ -112,6 +116,24 @@ TEST_F(LeaseRunnerTest, GivesUpAtTheDeadline) {
   });
   EXPECT_EQ(completion.failure().kind(), Failure::BROKEN);
   EXPECT_THAT(completion.failure().message(), testing::HasSubstr("deadline of 1m"));
+}
+
+TEST(BinaryCacheTest, LosesTheBinariesThatWereUsedLongestAgoAndNothingElse) {
+  const ScratchDirectory directory;
+  const auto make = [&](const std::string& name, time_t read_at, time_t written_at) {
+    std::filesystem::path path = directory / name;
+    std::ofstream(path) << "0123456789";
+    const utimbuf times = {read_at, written_at};
+    EXPECT_EQ(utime(path.c_str(), &times), 0);
+    return path;
+  };
+  const auto kept = {make(ContentHash("new"), 30, 30), make(ContentHash("read"), 40, 10),
+                     make("notes", 1, 1)};
+  const auto removed = {make(ContentHash("old"), 20, 20),
+                        make(ContentHash("torn") + ".aB3xYz", 5, 5)};
+  TrimBinaryCache(directory / "", 25);
+  for (const auto& path : kept) EXPECT_TRUE(std::filesystem::exists(path)) << path;
+  for (const auto& path : removed) EXPECT_FALSE(std::filesystem::exists(path)) << path;
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "tuner/worker/worker.h"
 
 #include <algorithm>
+#include <atomic>
+#include <future>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -12,10 +14,10 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "grpcpp/create_channel.h"
-#include "grpcpp/security/credentials.h"
+#include "grpcpp/channel.h"
 #include "proto/status.h"
 #include "proto/worker_service.grpc.pb.h"
+#include "tuner/worker/binary_cache.h"
 #include "tuner/worker/gpu_lock.h"
 #include "tuner/worker/lease_runner.h"
 
@@ -30,18 +32,15 @@ constexpr absl::Duration kRegistrationTimeout = absl::Seconds(20);
 constexpr absl::Duration kLastReceiptTimeout = absl::Seconds(5);
 // A report that breaks this many streams is taken to be the cause, and is dropped.
 constexpr int kMaxDeliveries = 3;
+constexpr absl::Duration kTrimPeriod = absl::Minutes(5);
 
 // One call of Work. It has a channel of its own, so that no back-off of gRPC's adds to ours.
 class Session {
  public:
-  explicit Session(const std::string& address) {
-    grpc::ChannelArguments arguments;
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-    // A lease holds all that earlier searches measured.
-    arguments.SetMaxReceiveMessageSize(-1);
-    stub_ = v1::WorkerService::NewStub(
-        grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
+  explicit Session(const WorkerOptions& options)
+      : stub_(
+            v1::WorkerService::NewStub(OpenChannel(options.server_address, options.credentials))) {
+    AddToken(options.credentials, context_);
   }
 
   // Blocks while it connects.
@@ -51,34 +50,53 @@ class Session {
 
   // Nothing: the stream has ended.
   std::optional<v1::WorkResponse> Call(const v1::WorkRequest& request) {
-    v1::WorkResponse response;
-    if (Send(request) && stream_->Read(&response)) return response;
-    return std::nullopt;
+    if (!Send(request)) return std::nullopt;
+    return next_response_.valid() ? next_response_.get() : Read();
   }
 
+  // Reads ahead for the next Call, so that a revocation is seen during a search.
+  void WatchForRevocation() {
+    revoked_ = false;
+    next_response_ = std::async(std::launch::async, [this] { return Read(); });
+  }
+
+  bool revoked() const { return revoked_; }
+
   // Why the stream ended. Call it once, after a call has failed.
-  grpc::Status Finish() { return stream_->Finish(); }
+  grpc::Status Finish() {
+    if (next_response_.valid()) next_response_.wait();
+    return stream_->Finish();
+  }
 
   // Makes every call fail, one that is blocked included. Thread-safe.
   void Cancel() { context_.TryCancel(); }
 
  private:
+  std::optional<v1::WorkResponse> Read() {
+    for (v1::WorkResponse response; stream_->Read(&response);) {
+      if (!response.has_revocation()) return response;
+      revoked_ = true;
+    }
+    return std::nullopt;
+  }
+
   std::unique_ptr<v1::WorkerService::Stub> stub_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::ClientReaderWriter<v1::WorkRequest, v1::WorkResponse>> stream_;
+  std::atomic<bool> revoked_ = false;
+  std::future<std::optional<v1::WorkResponse>> next_response_;
 };
 
 absl::Status RegistrationError(const grpc::Status& status, const std::string& address) {
   switch (status.error_code()) {
     case grpc::StatusCode::UNIMPLEMENTED:
       return absl::FailedPreconditionError(absl::StrCat(
-          address, " does not offer the workers' service; give the server's own Unix socket"));
+          address,
+          " does not offer the workers' service; upgrade it, or give its own Unix socket"));
     case grpc::StatusCode::OK:
     case grpc::StatusCode::CANCELLED:
     case grpc::StatusCode::UNAVAILABLE:
-      return absl::UnavailableError(absl::StrCat("no server answers at ", address,
-                                                 "; start one with `tilesmith serve` (",
-                                                 status.error_message(), ")"));
+      return NoServerError(address, status.error_message());
     default:
       return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   }
@@ -98,6 +116,7 @@ class GrpcWorker final : public Worker {
       const absl::MutexLock lock(mutex_);
       const auto search_ended = [this] { return activity_ != Activity::kSearching; };
       const auto delivered = [this] { return activity_ == Activity::kWaiting; };
+      if (!mutex_.AwaitWithDeadline(absl::Condition(&search_ended), drained_by_)) Abandon();
       mutex_.Await(absl::Condition(&search_ended));
       mutex_.AwaitWithTimeout(absl::Condition(&delivered), kLastReceiptTimeout);
       if (session_ != nullptr) session_->Cancel();
@@ -107,7 +126,10 @@ class GrpcWorker final : public Worker {
 
   void Stop() override {
     const absl::MutexLock lock(mutex_);
-    if (!stop_.HasBeenNotified()) stop_.Notify();
+    if (stop_.HasBeenNotified()) return;
+    stop_.Notify();
+    drained_by_ = absl::Now() + options_.drain_time;
+    if (activity_ != Activity::kSearching || options_.drain_time <= absl::ZeroDuration()) Abandon();
     if (session_ != nullptr && activity_ == Activity::kWaiting) session_->Cancel();
   }
 
@@ -123,6 +145,10 @@ class GrpcWorker final : public Worker {
   // Stop cuts the stream only while the worker waits. Otherwise the server would take a worker that
   // drains for one that died.
   enum class Activity : uint8_t { kWaiting, kSearching, kDelivering };
+
+  void Abandon() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (!abandon_.HasBeenNotified()) abandon_.Notify();
+  }
 
   void Run() {
     const absl::Time give_up = absl::Now() + options_.connect_timeout;
@@ -149,7 +175,7 @@ class GrpcWorker final : public Worker {
 
   // Connects, and works until the stream ends. Returns how the registration went.
   absl::Status RunSession() {
-    Session session(options_.server_address);
+    Session session(options_);
     Enter(Activity::kWaiting, &session);
     session.Open();
     v1::WorkRequest request;
@@ -157,6 +183,7 @@ class GrpcWorker final : public Worker {
     for (std::string& family : tuner_.families()) {
       request.mutable_registration()->add_families(std::move(family));
     }
+    request.mutable_registration()->set_heeds_revocations(true);
     const bool registered = session.Call(request).has_value();
     if (registered) {
       if (!first_try_ended_.HasBeenNotified()) first_try_ended_.Notify();
@@ -173,22 +200,28 @@ class GrpcWorker final : public Worker {
   // These two return whether the stream is still good.
   bool LeaseAndRun(Session& session) {
     Enter(Activity::kWaiting, &session);
+    TrimNowAndThen();
     v1::WorkRequest request;
     request.mutable_ready();
     const std::optional<v1::WorkResponse> response = session.Call(request);
     if (!response.has_value() || !response->has_lease()) return false;
 
     Enter(Activity::kSearching, &session);
+    session.WatchForRevocation();
     // The search goes on if the server is gone: its successor will want the report.
     bool connected = true;
     const auto send_heartbeat = [&](const v1::Heartbeat& heartbeat) {
       *request.mutable_heartbeat() = heartbeat;
       connected = connected && session.Send(request);
     };
-    *undelivered_.mutable_completion() = RunLease(
-        response->lease(),
-        {.tuner = tuner_, .gpu_lock = *gpu_lock_, .stop = stop_, .send_heartbeat = send_heartbeat});
+    *undelivered_.mutable_completion() =
+        RunLease(response->lease(), {.tuner = tuner_,
+                                     .gpu_lock = *gpu_lock_,
+                                     .stop = abandon_,
+                                     .send_heartbeat = send_heartbeat,
+                                     .revoked = [&] { return session.revoked(); }});
     deliveries_ = 0;
+    searched_ = true;
     return connected;
   }
 
@@ -204,6 +237,12 @@ class GrpcWorker final : public Worker {
     return received;
   }
 
+  void TrimNowAndThen() {
+    if (options_.binary_cache.empty() || !searched_ || absl::Now() < next_trim_) return;
+    TrimBinaryCache(options_.binary_cache, options_.binary_cache_bytes);
+    next_trim_ = absl::Now() + kTrimPeriod;
+  }
+
   void Enter(Activity activity, Session* session) {
     const absl::MutexLock lock(mutex_);
     activity_ = activity;
@@ -216,7 +255,9 @@ class GrpcWorker final : public Worker {
   Tuner& tuner_;
   const WorkerOptions options_;
   const std::unique_ptr<GpuLock> gpu_lock_;
+  // The first ends the asking for jobs, and the second the job that runs.
   absl::Notification stop_;
+  absl::Notification abandon_;
 
   // The outcome of the first registration, which Start waits for.
   absl::Status first_try_;
@@ -225,9 +266,12 @@ class GrpcWorker final : public Worker {
   // The worker's thread alone uses these.
   v1::WorkRequest undelivered_;
   int deliveries_ = 0;
+  bool searched_ = false;
+  absl::Time next_trim_ = absl::InfinitePast();
 
   absl::Mutex mutex_;
   Activity activity_ ABSL_GUARDED_BY(mutex_) = Activity::kWaiting;
+  absl::Time drained_by_ ABSL_GUARDED_BY(mutex_);
   Session* session_ ABSL_GUARDED_BY(mutex_) = nullptr;
 
   // Last, since it starts at once and uses all the rest.
@@ -237,6 +281,7 @@ class GrpcWorker final : public Worker {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(Tuner& tuner, WorkerOptions options) {
+  RETURN_IF_ERROR(CheckServerAddress(options.server_address, options.credentials));
   ASSIGN_OR_RETURN(auto gpu_lock, GpuLock::Open(options.gpu_lock_directory, tuner.device().uuid()));
   auto worker = std::make_unique<GrpcWorker>(tuner, std::move(options), std::move(gpu_lock));
   RETURN_IF_ERROR(worker->AwaitRegistration());
