@@ -134,3 +134,16 @@ cc_library(
         "@conda//:grpc++",
     ],
 )
+
+cc_proto(
+    name = "torch_call",
+    deps = [":problem"],
+)
+
+cc_proto(
+    name = "triton",
+    deps = [
+        ":measurement",
+        ":problem",
+    ],
+)

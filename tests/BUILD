@@ -84,11 +84,12 @@ cc_test(
 cc_test(
     name = "reference_test",
     srcs = ["reference_test.cc"],
-    data = glob(["reference/*.jsonl"]),
+    data = glob(["reference/*.json*"]),
     env_inherit = ["TILESMITH_REFERENCE_DIR"],
     deps = [
         ":harness",
         "//client",
+        "//kernels/triton",
         "@conda//:absl",
         "@conda//:protobuf",
     ],

@@ -1,8 +1,10 @@
-// PyTorch's recorded FLOP counts, asked of a real server through the client library.
+// PyTorch's recorded FLOP counts, asked of a real server through the client library, and its
+// recorded Triton configs.
 #include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,6 +15,9 @@
 #include "client/client.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/struct.pb.h"
+#include "kernels/problem/data_type.h"
+#include "kernels/triton/configs.h"
+#include "kernels/triton/lists.h"
 #include "tests/command_fixture.h"
 
 namespace tilesmith {
@@ -218,6 +223,99 @@ TEST_F(ReferenceTest, EveryModelMatchesInEveryModule) {
     }
     EXPECT_EQ(found, expected);
     EXPECT_EQ(estimate.flops().dense(), Whole(model, "corrected_total"));
+  }
+}
+
+const auto& Items(const Value& list) { return list.list_value().values(); }
+
+triton::Row RowOf(const Value& list) {
+  triton::Row row;
+  for (const Value& item : Items(list)) row.push_back(Whole(item));
+  return row;
+}
+
+using Parameters = std::map<std::string, int>;
+
+std::vector<Parameters> ConfigsFor(const v1::TritonRequest& request, std::string device) {
+  if (device.starts_with("sm")) device.insert(2, "_");
+  v1::Target target;
+  target.set_architecture(device == "cpu" ? "x86_64" : device);
+  const v1::TritonResponse response = triton::Configs(request, target).value();
+  std::vector<Parameters> configs;
+  for (const v1::Config& config : response.configs()) {
+    configs.emplace_back(config.parameters().begin(), config.parameters().end());
+  }
+  return configs;
+}
+
+Parameters Named(const Value& columns, const Value& row) {
+  Parameters parameters;
+  for (int i = 0; i < Items(row).size(); ++i) {
+    parameters[Items(columns).at(i).string_value()] = Whole(Items(row)[i]);
+  }
+  return parameters;
+}
+
+TEST(TritonReferenceTest, EveryProductGetsInductorsConfigsInItsOrder) {
+  const std::vector<Value> cases = ReadCases("triton_configs.jsonl");
+  ASSERT_FALSE(cases.empty()) << kDirectory;
+  const std::map<int64_t, v1::DataType> types = {{1, v1::INT8}, {2, v1::BF16}, {4, v1::FP32}};
+  for (size_t line = 0; line < cases.size(); ++line) {
+    const Value& one = cases[line];
+    v1::TritonRequest request;
+    request.set_list(Get(one, "family").string_value());
+    request.set_m(Whole(one, "m"));
+    request.set_n(Whole(one, "n"));
+    request.set_k(Whole(one, "k"));
+    request.set_dtype(types.at(Whole(one, "dtype_size")));
+    request.set_exhaustive(Get(one, "exhaustive").bool_value());
+    request.set_shared_memory_bytes(Whole(one, "smem_limit"));
+    std::vector<Parameters> expected;
+    for (const Value& row : Items(Get(one, "configs"))) {
+      expected.push_back(Named(Get(one, "columns"), row));
+    }
+    EXPECT_EQ(ConfigsFor(request, Get(one, "device").string_value()), expected)
+        << "line " << line + 1;
+  }
+}
+
+TEST(TritonReferenceTest, EveryListAndEveryDefaultMatches) {
+  const Value base = ReadCases("triton_base_configs.json").at(0);
+  using enum triton::Vendor;
+  for (const auto& [vendor_name, vendor] :
+       {std::pair{"cuda", kCuda}, {"rocm", kRocm}, {"xpu", kXpu}, {"cpu", kCpu}}) {
+    for (const auto& [name, recorded] :
+         Get(Get(base, "lists"), vendor_name).struct_value().fields()) {
+      SCOPED_TRACE(absl::StrCat(vendor_name, " ", name));
+      const triton::List list = triton::BaseList(vendor, name);
+      EXPECT_EQ(list.rows.size(), Whole(recorded, "count"));
+      if (Has(recorded, "rows")) {
+        std::vector<triton::Row> rows;
+        for (const Value& row : Items(Get(recorded, "rows"))) rows.push_back(RowOf(row));
+        EXPECT_EQ(list.rows, rows);
+        continue;
+      }
+      for (size_t i = 0; i < list.columns.size(); ++i) {
+        std::set<int> values;
+        for (const triton::Row& row : list.rows) values.insert(row.at(i));
+        EXPECT_EQ(triton::Row(values.begin(), values.end()),
+                  RowOf(Get(Get(recorded, "axes"), std::string(list.columns[i]).c_str())));
+      }
+    }
+  }
+  for (const Value& one : Items(Get(base, "flex_defaults"))) {
+    const std::string device = Get(one, "device").string_value();
+    const Value& lists = Get(Get(base, "lists"), device == "gfx942" ? "rocm" : "cuda");
+    for (const char* pass : {"fwd", "bwd", "decode"}) {
+      v1::TritonRequest request;
+      request.set_list(absl::StrCat("flex_", pass));
+      request.set_dtype(ParseDataType(Get(one, "dtype").string_value()).value());
+      request.set_head_dim(Whole(one, "head_dim"));
+      request.set_default_only(true);
+      const Value& columns = Get(Get(lists, request.list().c_str()), "columns");
+      EXPECT_EQ(ConfigsFor(request, device), std::vector{Named(columns, Get(one, pass))})
+          << device << " " << request.ShortDebugString();
+    }
   }
 }
 

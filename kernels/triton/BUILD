@@ -1,0 +1,19 @@
+cc_library(
+    name = "triton",
+    srcs = [
+        "configs.cc",
+        "lists.cc",
+    ],
+    hdrs = [
+        "configs.h",
+        "lists.h",
+    ],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//kernels/problem",
+        "//proto:status",
+        "//proto:target",
+        "//proto:triton",
+        "@conda//:absl",
+    ],
+)
