@@ -57,6 +57,8 @@ struct TuneCommand : ProblemInputs {
   bool exhaustive = false;
   bool background = false;
   bool cancel_on_exit = false;
+  // Gets the problems that were answered.
+  std::string pack;
   bool json = false;
 };
 
@@ -141,6 +143,7 @@ struct ExportCommand : ProblemInputs {
   std::string pack;
   std::string csv;
   std::string jsonl;
+  std::string inductor;
 };
 
 struct PlanCommand {

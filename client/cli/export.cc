@@ -1,4 +1,6 @@
 // tilesmith export.
+#include "client/cli/export.h"
+
 #include <algorithm>
 #include <filesystem>
 #include <map>
@@ -15,6 +17,7 @@
 #include "client/cli/results.h"
 #include "client/cli/user_paths.h"
 #include "client/formats/answer_csv.h"
+#include "client/formats/inductor_table.h"
 #include "client/formats/replace_file.h"
 #include "client/formats/text.h"
 #include "client/pack.h"
@@ -105,30 +108,6 @@ absl::StatusOr<ShapesByTarget> ChooseShapes(const Client& client, const Selectio
   return shapes;
 }
 
-// The problem with its answer, or each interval with its own.
-absl::StatusOr<std::vector<Entry>> EntriesOf(const Shape& shape,
-                                             const v1::LookupResponse::Reply& reply) {
-  if (reply.has_error()) return ToStatus(reply.error());
-  std::vector<Entry> entries;
-  const auto add = [&](const v1::Problem& part, const v1::Answer& answer) -> absl::Status {
-    if (answer.plan_id().empty()) {
-      return absl::NotFoundError("it has no measured answer; run `tilesmith tune` on it first");
-    }
-    Entry& entry = entries.emplace_back();
-    ASSIGN_OR_RETURN(*entry.mutable_problem(), Canonicalize(part));
-    *entry.mutable_answer() = answer;
-    entry.mutable_answer()->set_name(shape.name);
-    return absl::OkStatus();
-  };
-  if (reply.answer().intervals().empty()) RETURN_IF_ERROR(add(shape.problem, reply.answer()));
-  for (const v1::Answer::Interval& interval : reply.answer().intervals()) {
-    v1::Problem part = shape.problem;
-    *part.mutable_range() = interval.range();
-    RETURN_IF_ERROR(add(part, interval.answer()));
-  }
-  return entries;
-}
-
 // Adds the answer that `tune` would give for each shape, once for each problem.
 absl::Status AddAnswers(const Client& client, const v1::Scope& scope,
                         const std::vector<Shape>& shapes, const std::string& file,
@@ -144,26 +123,11 @@ absl::Status AddAnswers(const Client& client, const v1::Scope& scope,
       return absl::InternalError("the server left a problem unanswered");
     }
     for (size_t i = 0; i < batch.size(); ++i) {
-      absl::StatusOr<std::vector<Entry>> entries = EntriesOf(batch[i], response.replies(i));
-      if (!entries.ok()) {
-        return At(absl::StrCat(PlaceOf(batch[i], file), " on ", scope.target()), entries.status());
-      }
-      for (Entry& entry : *entries) {
-        if (added.insert(KeyOf(entry.problem())).second) *contents.add_entries() = std::move(entry);
-      }
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status AddPlans(const Client& client, v1::PackContents& contents) {
-  for (const Entry& entry : contents.entries()) {
-    const std::string& id = entry.answer().plan_id();
-    if (contents.plans().contains(id)) continue;
-    ASSIGN_OR_RETURN(const v1::Executable executable, client.GetPlan(id));
-    (*contents.mutable_plans())[id] = executable.plan();
-    for (const v1::Binary& binary : executable.binaries()) {
-      (*contents.mutable_binaries())[binary.hash()] = binary.code();
+      const v1::LookupResponse::Reply& reply = response.replies(i);
+      RETURN_IF_ERROR(At(absl::StrCat(PlaceOf(batch[i], file), " on ", scope.target()),
+                         reply.has_error()
+                             ? ToStatus(reply.error())
+                             : AddEntries(batch[i], reply.answer(), added, contents)));
     }
   }
   return absl::OkStatus();
@@ -185,9 +149,48 @@ absl::StatusOr<v1::PackContents> Gather(const Client& client, const ExportComman
 absl::StatusOr<std::string> Encode(const ExportCommand& command, const v1::PackContents& contents) {
   if (!command.pack.empty()) return EncodePack(contents);
   if (!command.csv.empty()) return AnswersAsCsv(contents);
+  if (!command.inductor.empty()) return AnswersAsInductorTable(contents);
   std::string lines;
   for (const Entry& entry : contents.entries()) lines += JsonLine(entry);
   return lines;
+}
+
+}  // namespace
+
+absl::Status AddEntries(const Shape& shape, const v1::Answer& answer, std::set<ProblemKey>& added,
+                        v1::PackContents& contents) {
+  const auto add = [&](const v1::Problem& problem, const v1::Answer& part) -> absl::Status {
+    if (part.plan_id().empty()) {
+      return absl::NotFoundError("it has no measured answer; run `tilesmith tune` on it first");
+    }
+    ASSIGN_OR_RETURN(v1::Problem canonical, Canonicalize(problem));
+    if (!added.insert(KeyOf(canonical)).second) return absl::OkStatus();
+    Entry& entry = *contents.add_entries();
+    *entry.mutable_problem() = std::move(canonical);
+    *entry.mutable_answer() = part;
+    entry.mutable_answer()->set_name(shape.name);
+    return absl::OkStatus();
+  };
+  if (answer.intervals().empty()) return add(shape.problem, answer);
+  for (const v1::Answer::Interval& interval : answer.intervals()) {
+    v1::Problem part = shape.problem;
+    *part.mutable_range() = interval.range();
+    RETURN_IF_ERROR(add(part, interval.answer()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddPlans(const Client& client, v1::PackContents& contents) {
+  for (const Entry& entry : contents.entries()) {
+    const std::string& id = entry.answer().plan_id();
+    if (contents.plans().contains(id)) continue;
+    ASSIGN_OR_RETURN(const v1::Executable executable, client.GetPlan(id));
+    (*contents.mutable_plans())[id] = executable.plan();
+    for (const v1::Binary& binary : executable.binaries()) {
+      (*contents.mutable_binaries())[binary.hash()] = binary.code();
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckNotTheDatabase(const std::string& path, const ServerChoice& server) {
@@ -198,13 +201,14 @@ absl::Status CheckNotTheDatabase(const std::string& path, const ServerChoice& se
   return At(path, absl::InvalidArgumentError("it is the database; export to another file"));
 }
 
-}  // namespace
-
 absl::Status Run(const ExportCommand& command) {
-  if (!command.pack.empty() + !command.csv.empty() + !command.jsonl.empty() != 1) {
-    return absl::InvalidArgumentError("give one of --pack, --csv and --jsonl, with a file's name");
+  std::vector paths = {command.pack, command.csv, command.jsonl, command.inductor};
+  std::erase(paths, "");
+  if (paths.size() != 1) {
+    return absl::InvalidArgumentError(
+        "give one of --pack, --csv, --jsonl and --inductor, with a file's name");
   }
-  const std::string path = absl::StrCat(command.pack, command.csv, command.jsonl);
+  const std::string& path = paths.front();
   ASSIGN_OR_RETURN(const Selection selection, SelectionOf(command));
   ASSIGN_OR_RETURN(Connection connection, OpenExisting(command.server));
   RETURN_IF_ERROR(CheckNotTheDatabase(path, command.server));
@@ -215,6 +219,7 @@ absl::Status Run(const ExportCommand& command) {
   }));
   ASSIGN_OR_RETURN(const std::string bytes, Encode(command, contents));
   RETURN_IF_ERROR(ReplaceFile(path, bytes));
+  if (!command.inductor.empty()) return absl::OkStatus();
   const int count = contents.entries_size();
   PrintNote(absl::StrCat("Wrote ", count, count == 1 ? " answer to " : " answers to ", path));
   return absl::OkStatus();

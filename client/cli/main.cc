@@ -136,6 +136,7 @@ void Declare(CLI::App& app, TuneCommand& command) {
   AddSeconds(app, "--budget", command.budget_seconds,
              "For each problem's search (default: 10, or 600 if exhaustive)");
   AddSeconds(app, "--wait", command.wait_seconds, "How long the target may be without a worker");
+  AddText(app, "--pack", "FILE", command.pack, "Also write the answers to a pack");
   app.add_flag("--exhaustive", command.exhaustive, "Try every legal config");
   app.add_flag("--background", command.background, "Let others' interactive jobs go first");
   app.add_flag("--cancel-on-exit", command.cancel_on_exit, "Do not leave unfinished jobs queued");
@@ -228,6 +229,7 @@ void Declare(CLI::App& app, ExportCommand& command) {
   AddText(app, "--pack", "FILE", command.pack, "Write answers with their plans and binaries");
   AddText(app, "--csv", "FILE", command.csv, "Write answers as CSV, which `tune --file` reads");
   AddText(app, "--jsonl", "FILE", command.jsonl, "Write a line of JSON for each answer");
+  AddText(app, "--inductor", "FILE", command.inductor, "Write Inductor's lookup table");
   AddInputs(app, command);
   AddServerChoice(app, command.server);
   AddText(app, "--target", "A,B", command.targets, "Only these targets")

@@ -2,18 +2,22 @@
 #include <algorithm>
 #include <iostream>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
 #include "client/cli/connection.h"
+#include "client/cli/export.h"
 #include "client/cli/inputs.h"
 #include "client/cli/output.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/worker_watch.h"
+#include "client/formats/replace_file.h"
 #include "client/formats/shape_file.h"
 #include "client/formats/text.h"
+#include "client/pack.h"
 #include "kernels/problem/problem.h"
 #include "kernels/runtime/discovery.h"
 #include "proto/status.h"
@@ -81,6 +85,19 @@ class Outcomes {
     if (event.has_progress() || position == printed_) {
       bar_.Show(settled_, Describe(shapes_[position].problem), event.progress());
     }
+  }
+
+  // Writes those that were answered.
+  absl::Status WritePack(const Client& client) const {
+    v1::PackContents contents;
+    std::set<ProblemKey> added;
+    for (size_t i = 0; i < rows_.size(); ++i) {
+      if (!rows_[i].outcome || !rows_[i].outcome->ok()) continue;
+      RETURN_IF_ERROR(AddEntries(shapes_[i], **rows_[i].outcome, added, contents));
+    }
+    RETURN_IF_ERROR(AddPlans(client, contents));
+    ASSIGN_OR_RETURN(const std::string bytes, EncodePack(contents));
+    return ReplaceFile(command_.pack, bytes);
   }
 
   // `ending` is why the asking stopped. Returns the command's status.
@@ -184,6 +201,7 @@ absl::Status Run(const TuneCommand& command) {
   settings.set_cancel_with_call(command.cancel_on_exit);
 
   ASSIGN_OR_RETURN(Connection connection, Connection::Open(command.server));
+  if (!command.pack.empty()) RETURN_IF_ERROR(CheckNotTheDatabase(command.pack, command.server));
   if (device) {
     const bool no_gpu =
         command.device.empty() && command.target.empty() && device->target().backend() == v1::CPU;
@@ -192,8 +210,10 @@ absl::Status Run(const TuneCommand& command) {
   WorkerWatch watch(connection, scope.target(), device ? device->name() : "",
                     absl::Seconds(command.wait_seconds));
   Outcomes outcomes(command, std::move(shapes));
-  return outcomes.Finish(connection.Use(
-      [&](const Client& client) { return AskForAll(client, settings, watch, outcomes); }));
+  return outcomes.Finish(connection.Use([&](const Client& client) {
+    RETURN_IF_ERROR(AskForAll(client, settings, watch, outcomes));
+    return command.pack.empty() ? absl::OkStatus() : outcomes.WritePack(client);
+  }));
 }
 
 }  // namespace tilesmith

@@ -86,3 +86,17 @@ cc_library(
         "@conda//:protobuf",
     ],
 )
+
+cc_library(
+    name = "inductor_table",
+    srcs = ["inductor_table.cc"],
+    hdrs = ["inductor_table.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//kernels/problem",
+        "//kernels/triton",
+        "//proto:pack",
+        "//proto:status",
+        "@conda//:absl",
+    ],
+)
