@@ -31,6 +31,16 @@ absl::StatusOr<int64_t> Kernel::WorkspaceBytes(absl::Span<const int64_t> sizes) 
   return LauncherFor(sizes).WorkspaceBytes(sizes);
 }
 
+int64_t Kernel::ZeroedBytes(absl::Span<const int64_t> sizes) const {
+  // Library calls and tensor maps take only scratch.
+  for (const v1::Step& step : LauncherFor(sizes).plan().steps()) {
+    for (const v1::Argument& argument : step.kernel().arguments()) {
+      if (argument.address().workspace() == v1::Address::COUNTERS) return kCounterBytes;
+    }
+  }
+  return 0;
+}
+
 absl::Status Kernel::Launch(const LaunchArguments& arguments) const {
   return LauncherFor(arguments.sizes).Launch(arguments);
 }

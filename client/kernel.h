@@ -31,6 +31,9 @@ class Kernel {
   // The workspace that a launch at these sizes needs.
   absl::StatusOr<int64_t> WorkspaceBytes(absl::Span<const int64_t> sizes = {}) const;
 
+  // How much of the workspace's start that launch needs to be zero: its counters, or nothing.
+  int64_t ZeroedBytes(absl::Span<const int64_t> sizes = {}) const;
+
   // Picks the plan for the sizes, and launches it as Launcher::Launch does.
   absl::Status Launch(const LaunchArguments& arguments) const;
 

@@ -3,6 +3,8 @@ package(default_visibility = ["//visibility:public"])
 cc_binary(
     name = "libtilesmith.so",
     srcs = [
+        "aoti.cc",
+        "handles.h",
         "tilesmith.cc",
         "tilesmith.h",
     ],
@@ -19,7 +21,9 @@ cc_binary(
         "//client:pack",
         "//client/formats:files",
         "//kernels/runtime",
+        "//kernels/triton",
         "//proto:status",
+        "//proto:torch_call",
         "@conda//:absl",
     ],
 )
