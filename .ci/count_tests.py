@@ -1,4 +1,4 @@
-"""Prints "N passed, N failed, N skipped" for one `bazel test`, given its JSON build events."""
+"""Prints "N passed, N failed, N skipped" given Bazel's JSON build events and pytest's report."""
 
 import json
 import sys
@@ -30,8 +30,14 @@ def count_run(result: dict[str, Any]) -> Counter[str]:
     return counts
 
 
-def main(events_file: str) -> int:
-    counts: Counter[str] = Counter()
+def count_python(report: Path) -> Counter[str]:
+    # It is empty if the wheel did not build.
+    cases = ElementTree.parse(report).iter("testcase") if report.stat().st_size else ()
+    return Counter(map(outcome_of, cases)) or Counter(failed=1)
+
+
+def main(events_file: str, python_report: str) -> int:
+    counts = count_python(Path(python_report))
     expected, ran = set(), set()
     for line in Path(events_file).read_text().splitlines():
         event = json.loads(line)
@@ -47,4 +53,4 @@ def main(events_file: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    sys.exit(main(*sys.argv[1:]))
