@@ -80,7 +80,8 @@ constexpr OperatorClass kClasses[] = {
      "foreach_addcdiv embedding_bag_byte_unpack native_batch_norm_legit_no_training "
      "silu_backward gelu_backward threshold_backward full full_like zeros ones fill arange "
      "tril_indices triu_indices hann_window rand randn randint rand_like randn_like randint_like "
-     "bernoulli uniform normal"},
+     "bernoulli uniform normal eq ne lt le gt ge logical_and logical_or logical_not bitwise_not "
+     "erf reciprocal zeros_like ones_like scalar_tensor"},
     {LowerInlineAsm, "inline_asm inline_asm_elementwise"},
     // Reductions.
     {LowerPass,
@@ -104,7 +105,7 @@ constexpr OperatorClass kClasses[] = {
     {LowerView,
      "view reshape permute transpose t expand squeeze unsqueeze slice select narrow split unbind "
      "alias getitem lift detach conj empty empty_like empty_permuted sym_constrain_range "
-     "sym_constrain_range_for_size"},
+     "sym_constrain_range_for_size split_with_sizes unsafe_view as_strided"},
 };
 
 }  // namespace

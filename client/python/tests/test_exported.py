@@ -37,7 +37,7 @@ def test_a_model_with_control_flow_is_estimated_for_each_module():
     assert flops["stem"] == 2 * rows * 32 * 4 * 3
     assert flops["large"] == 2 * flops["large.0"] == 4 * rows * 32 * 64
     assert flops["each"] == 2 * rows * 32 * 32
-    assert estimate["breakdown"]["upper_bound"]
+    assert estimate["breakdown"]["upper_bound"] and estimate["breakdown"]["uncounted"] == []
     assert "large.1" in str(estimate) and "sdpa" in str(estimate)
 
 
