@@ -48,6 +48,14 @@ int main(int argc, char** argv) {
          "takes 3 operands");
   Expect(tilesmith_kernel_launch(kernel, operands, 3, NULL, 0, NULL, 0, NULL, 0, NULL), invalid,
          "operand a is null");
+  TilesmithOperand operand;
+  Expect(tilesmith_kernel_operand(kernel, NULL, 0, 3, &operand), invalid, "has 3 operands");
+  Expect(tilesmith_kernel_operand(kernel, NULL, 0, 0, NULL), invalid, "operand is null");
+  Expect(tilesmith_kernel_zeroed_bytes(kernel, NULL, 0, NULL), invalid, "bytes is null");
+  const char* text;
+  Expect(tilesmith_problem_describe("{}", &text), invalid, "no operation");
+  Expect(tilesmith_triton_configs("{\"target\": \"h101\"}", &text), invalid, "target");
+  Expect(tilesmith_aoti_use_pack("absent.pack"), TILESMITH_NOT_FOUND, "absent.pack");
   tilesmith_kernel_close(kernel);
   tilesmith_kernel_close(NULL);
   tilesmith_pack_close(pack);
