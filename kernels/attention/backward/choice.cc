@@ -11,12 +11,11 @@ bool Fits(const Task& task, const Shape& shape) {
 }
 
 // A pass takes the buffers that there is room for, stages first.
-std::optional<Shape> ShapeOf(const Task& task, int pass, int columns, int shares) {
+std::optional<Shape> ShapeOf(const Task& task, int pass, int columns) {
   Shape shape = {.pass = pass,
                  .x_size = task.view.head_dim,
                  .y_size = task.view.value_dim,
-                 .columns = columns,
-                 .shares = shares};
+                 .columns = columns};
   // Soft-capping needs the registers of an early start anyway. A fused pass gains nothing by it.
   const bool must = task.traits.softcap != 0 && (pass == kFused || pass == kKeys);
   for (shape.early = must || pass == kKeys ? 1 : 0; shape.early >= (must ? 1 : 0); --shape.early) {
@@ -50,7 +49,7 @@ int64_t Task::Lines(bool of_keys) const {
 }
 
 std::vector<Shape> ShapesOf(const Task& task, const Choice& choice) {
-  std::optional<Shape> keys = ShapeOf(task, choice.pass, choice.columns, choice.shares);
+  std::optional<Shape> keys = ShapeOf(task, choice.pass, choice.columns);
   if (!keys || choice.pass == kQueries) return {};
   if (choice.pass == kFused) {
     if (choice.query_columns != 0) return {};
@@ -58,8 +57,8 @@ std::vector<Shape> ShapesOf(const Task& task, const Choice& choice) {
     keys->ping_pong = choice.ping_pong;
     return {*keys};
   }
-  const std::optional<Shape> queries = ShapeOf(task, kQueries, choice.query_columns, 1);
-  if (!queries || choice.shares != 1 || choice.ping_pong != 0 || choice.unordered != 0) return {};
+  const std::optional<Shape> queries = ShapeOf(task, kQueries, choice.query_columns);
+  if (!queries || choice.ping_pong != 0 || choice.unordered != 0) return {};
   return {*keys, *queries};
 }
 
@@ -68,16 +67,14 @@ std::vector<Choice> KernelChoices(const Task& task) {
   const auto widths = [&](int pass, size_t count) {
     std::vector<int> found;
     for (const int columns : {128, 96, 64, 48, 32}) {
-      if (found.size() < count && ShapeOf(task, pass, columns, 1)) found.push_back(columns);
+      if (found.size() < count && ShapeOf(task, pass, columns)) found.push_back(columns);
     }
     return found;
   };
   std::vector<Choice> choices;
   for (const int columns : widths(kFused, 1)) {
-    for (const int shares : {2, 1}) {
-      for (const int ping_pong : {1, 0}) {
-        choices.push_back({.columns = columns, .shares = shares, .ping_pong = ping_pong});
-      }
+    for (const int ping_pong : {1, 0}) {
+      choices.push_back({.columns = columns, .ping_pong = ping_pong});
     }
   }
   const bool is_large = ChunksOf(task.view.head_dim) + ChunksOf(task.view.value_dim) > 4;

@@ -14,7 +14,6 @@ namespace tilesmith::attention::backward {
 struct Choice {
   int pass = kFused;
   int columns = 0;
-  int shares = 1;
   int ping_pong = 0;
   int query_columns = 0;
   int splits = 1;

@@ -20,15 +20,10 @@ constexpr int kMostBand = 128;
 constexpr int kMostRounds = 4;
 
 constexpr Parameter<Choice> kParameters[] = {
-    {"pass", &Choice::pass, kDivided},
-    {"columns", &Choice::columns, 128},
-    {"shares", &Choice::shares, 2},
-    {"ping_pong", &Choice::ping_pong, 1},
-    {"query_columns", &Choice::query_columns, 128},
-    {"splits", &Choice::splits, kMostSplits},
-    {"band", &Choice::band, kMostBand},
-    {"rounds", &Choice::rounds, kMostRounds},
-    {"unordered", &Choice::unordered, 1},
+    {"pass", &Choice::pass, kDivided},        {"columns", &Choice::columns, 128},
+    {"ping_pong", &Choice::ping_pong, 1},     {"query_columns", &Choice::query_columns, 128},
+    {"splits", &Choice::splits, kMostSplits}, {"band", &Choice::band, kMostBand},
+    {"rounds", &Choice::rounds, kMostRounds}, {"unordered", &Choice::unordered, 1},
 };
 
 // Of the configs that run the same binaries, one that is expected to be this much slower than the
@@ -54,15 +49,17 @@ void AddSchedules(const Task& task, Choice choice, std::vector<Ranked>& ranked) 
   const auto first = std::ssize(ranked);
   for (choice.splits = 1; choice.splits <= kMostSplits; choice.splits *= 2) {
     for (choice.band = 1; choice.band <= kMostBand; choice.band *= 2) {
-      const bool takes_all = choice.band >= task.Lines(true) * choice.splits;
-      for (const int rounds : {1, kMostRounds}) {
-        if (rounds > 1 && (takes_all || !model.HasShortBlocks())) continue;
-        choice.rounds = rounds;
-        for (choice.unordered = 0; choice.unordered <= (may_race ? 1 : 0); ++choice.unordered) {
-          ranked.push_back({model.Microseconds(choice), choice, code});
-        }
+      // Rounds are offered only where they are expected to help.
+      for (choice.unordered = 0; choice.unordered <= (may_race ? 1 : 0); ++choice.unordered) {
+        choice.rounds = 1;
+        const double us = model.Microseconds(choice);
+        ranked.push_back({us, choice, code});
+        if (!model.HasShortBlocks()) continue;
+        choice.rounds = kMostRounds;
+        const double rounds_us = model.Microseconds(choice);
+        if (rounds_us < us) ranked.push_back({rounds_us, choice, code});
       }
-      if (takes_all) break;
+      if (choice.band >= task.Lines(true) * choice.splits) break;
     }
     if (blocks * choice.splits >= 4 * task.target.units()) break;
   }

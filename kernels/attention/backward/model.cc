@@ -7,44 +7,48 @@
 namespace tilesmith::attention::backward {
 namespace {
 
-constexpr int kSampledBlocks = 16;
+constexpr int kSampledBlocks = 64;
 
-// These are fitted to an H100 and an H200. Cycles are those of the clock that the target's peak
-// rate assumes, so they include what the power limit costs.
-constexpr double kLaunchUs = 2.5;
-constexpr double kMemoryShare = 0.85;
+// These are fitted to an H100 and an H200, but for the guesses about soft-capping and ALiBi. Cycles
+// are those of the clock that the target's peak rate assumes, so they include what the power limit
+// costs.
+constexpr double kLaunchUs = 2.9;
+constexpr double kMemoryShare = 0.9;
 // A step: its products over their least time, and cycles for itself, for each score and for each
 // byte of dQ that it adds.
 constexpr double kProductRatio = 1.1;
-constexpr double kStepCycles = 380;
+constexpr double kStepCycles = 360;
 constexpr double kScoreCycles = 0.012;
-constexpr double kBiasCycles = 0.3;
+constexpr double kBiasCycles = 0.23;
 constexpr double kSoftcapCycles = 0.1;
 constexpr double kAlibiCycles = 0.03;
-constexpr double kShareCycles = 0.024;
-// A block: itself, 64 KiB of kept rows, and the steps that its first and last share of dQ add.
-constexpr double kBlockUs = 0.5;
-constexpr double kKeptUs = 1.2;
-constexpr double kFusedSteps = 0.8;
+constexpr double kShareCycles = 0.022;
+// A block: itself, 64 KiB of kept rows without and with splits, and the steps that its first and
+// last share of dQ add.
+constexpr double kBlockUs = 1.2;
+constexpr double kKeptUs = 1;
+constexpr double kSplitKeptUs = 1.7;
+constexpr double kFusedSteps = 1.7;
 // From one block's sum to the next one's in the same tile of dQ, at the start and later.
-constexpr double kFirstTurnUs = 3.5;
-constexpr double kTurnUs = 1.9;
+constexpr double kFirstTurnUs = 1.4;
+constexpr double kTurnUs = 3.1;
+// The share of a later wait that buffers do not hide.
+constexpr double kStallShare = 0.11;
 // The share of the waits that remains without a fixed order.
 constexpr double kUnorderedWaits = 0.2;
 // Half of the reads miss when this many times the cache's size is read between two uses.
-constexpr double kCacheReach = 1.5;
+constexpr double kCacheReach = 2;
+// What it adds to a pass if all of them do.
+constexpr double kMissDelay = 0.14;
 
 double StepMicroseconds(const Task& task, const Shape& shape) {
   const Traits& traits = task.traits;
   const double score_cycles = kScoreCycles + traits.bias * kBiasCycles +
                               traits.softcap * kSoftcapCycles + traits.alibi * kAlibiCycles;
-  // Between equals, the choice that usually wins comes first.
-  const double handicap = shape.pass == kFused ? 0.02 * (2 - shape.shares) : 0;
   const double cycles = kStepCycles + kProductRatio * shape.StepFlops() / 4096 +
                         score_cycles * shape.Rows() * shape.columns +
                         kShareCycles * shape.ShareBytes();
-  return (1 + handicap) * cycles * 4096e6 * task.target.units() /
-         task.target.matrix_flops_per_second();
+  return cycles * 4096e6 * task.target.units() / task.target.matrix_flops_per_second();
 }
 
 double MoveMicroseconds(const Task& task, double bytes) {
@@ -67,49 +71,61 @@ class PassModel {
         longest_(std::max(static_cast<double>(steps.longest), 1.0) / splits_),
         waves_(blocks_ / units_) {}
 
-  double Microseconds() const {
-    const double busy = BusyMicroseconds();
-    const double moving = MoveMicroseconds(task_, Bytes());
-    return std::cbrt(busy * busy * busy + moving * moving * moving);
+  struct Time {
+    double us;
+    // The share of it in which a multiprocessor is not left to the next pass.
+    double occupancy;
+  };
+
+  Time Estimate() const {
+    const double step_us = StepMicroseconds(task_, shape_);
+    const double block_us = kBlockUs +
+                            (splits_ > 1 ? kSplitKeptUs : kKeptUs) * shape_.KeptBytes() / 65536 +
+                            (shape_.pass == kFused ? kFusedSteps * step_us : 0);
+    const double mean_us = steps_ / blocks_ * step_us + block_us;
+    const double busy = BusyMicroseconds(mean_us, std::ceil(longest_) * step_us + block_us);
+    const double misses = Misses();
+    const double moving = MoveMicroseconds(task_, Bytes(misses));
+    return {std::cbrt(busy * busy * busy + moving * moving * moving) * (1 + kMissDelay * misses),
+            waves_ * mean_us / busy};
   }
 
  private:
-  double BusyMicroseconds() const {
-    const double step_us = StepMicroseconds(task_, shape_);
-    const double block_us = kBlockUs + kKeptUs * shape_.KeptBytes() / 65536 +
-                            (shape_.pass == kFused ? kFusedSteps * step_us : 0);
-    const double mean_us = steps_ / blocks_ * step_us + block_us;
-    const double longest_us = std::ceil(longest_) * step_us + block_us;
+  // For blocks of these lengths.
+  double BusyMicroseconds(double mean_us, double longest_us) const {
     // Equal blocks end in a part of a wave, and unequal ones with the last band's longest.
     const double evenness = std::pow(std::min(mean_us / longest_us, 1.0), 3);
-    const double first_round = shape_.KeepsKeys() && choice_.rounds > 1 ? 0.75 : 1;
-    const double last_start = waves_ * (1 - band_ / lines_) * first_round - 0.5;
+    const double first_round = shape_.KeepsKeys() && choice_.rounds > 1 ? 0.54 : 1;
+    const double last_start = waves_ * (1 - band_ / lines_) * first_round - 0.44;
     const double us = std::max((waves_ + evenness * (std::ceil(waves_) - waves_)) * mean_us,
                                std::max(last_start, 0.0) * mean_us + longest_us);
     if (shape_.pass != kFused) return us;
     const double ahead = (std::clamp(units_ / band_, 1.0, std::max(blocks_ / lines_, 1.0)) - 1) / 2;
-    const double stall_us = std::max(kTurnUs - band_ * mean_us / units_, 0.0) / 2;
+    const double stall_us = std::max(kTurnUs - band_ * mean_us / units_, 0.0) * kStallShare;
     return us + ahead * (kFirstTurnUs + std::max(waves_ - 1, 0.0) * stall_us) *
                     (choice_.unordered != 0 ? kUnorderedWaits : 1);
   }
 
-  // What passes between the cache and memory.
-  double Bytes() const {
-    double misses = 0;
-    if (shape_.KeepsKeys()) {
-      // The steps that all blocks take between two blocks' visits to a tile of queries.
-      double apart = band_ * steps_ / blocks_;
-      if (task_.view.attention.window() > 0) {
-        apart += units_ * static_cast<double>(task_.view.group()) * shape_.Rows() / shape_.columns /
-                 splits_;
-      }
-      const double reach = apart * (shape_.StageBytes() + shape_.ShareBytes()) /
-                           (kCacheReach * static_cast<double>(task_.target.cache_bytes()));
-      misses = reach * reach / (1 + reach * reach) * std::max(1 - 1 / waves_, 0.0);
+  // The share of the steps that find their tile gone from the cache. The first wave keeps one pace.
+  double Misses() const {
+    if (!shape_.KeepsKeys()) return 0;
+    // The steps that all blocks take between two blocks' visits to a tile of queries.
+    double apart = band_ * steps_ / blocks_;
+    if (task_.view.attention.window() > 0) {
+      apart += 2 * units_ * static_cast<double>(task_.view.group()) * shape_.Rows() /
+               shape_.columns / splits_;
     }
+    const double reach = apart * (shape_.StageBytes() + shape_.ShareBytes()) /
+                         (kCacheReach * static_cast<double>(task_.target.cache_bytes()));
+    return reach * reach / (1 + reach * reach) * std::max(1 - 1 / waves_, 0.0);
+  }
+
+  // What passes between the cache and memory.
+  double Bytes(double misses) const {
     const double sharers = std::max(steps_ / lines_ / longest_, 1.0);
-    return steps_ * (shape_.StageBytes() + 2 * shape_.ShareBytes()) *
-               (misses + (1 - misses) / sharers) +
+    const double tile_bytes = shape_.StageBytes() + shape_.ShareBytes();
+    return steps_ *
+               (misses * (tile_bytes + shape_.ShareBytes()) + (1 - misses) * tile_bytes / sharers) +
            blocks_ * shape_.KeptBytes() * (splits_ > 1 ? 3 : 2);
   }
 
@@ -145,15 +161,20 @@ double Model::Microseconds(const Choice& choice) const {
   };
   const AttentionView& view = task_.view;
   double bytes = tokens(view.q) * 4 * view.value_dim;
-  double us = kLaunchUs;
+  double us = 2 * kLaunchUs;
   if (choice.splits > 1) {
     bytes += tokens(view.k) * (4 * choice.splits + 2) * (view.head_dim + view.value_dim);
   }
   if (choice.splits > 1) us += kLaunchUs;
+  // The second pass fills what the first leaves idle.
+  double start_us = 0;
+  double end_us = 0;
   for (size_t i = 0; i < shapes_.size(); ++i) {
-    us += kLaunchUs + PassModel(task_, choice, shapes_[i], steps_[i]).Microseconds();
+    const PassModel::Time time = PassModel(task_, choice, shapes_[i], steps_[i]).Estimate();
+    end_us = std::max(end_us, start_us + time.us);
+    start_us += time.us * time.occupancy;
   }
-  return us + MoveMicroseconds(task_, bytes);
+  return us + end_us + MoveMicroseconds(task_, bytes);
 }
 
 }  // namespace tilesmith::attention::backward

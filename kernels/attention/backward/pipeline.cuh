@@ -123,12 +123,12 @@ TILESMITH_INLINE u32 StatisticsAt(u32 step) {
   return kShape.StatisticsOffset() + step % kShape.stages * kShape.StatisticsBytes();
 }
 TILESMITH_INLINE u32 ShareAt(u32 step) {
-  return kShape.ShareOffset() + step % kShape.shares * kShape.ShareBytes();
+  return kShape.ShareOffset() + step % 2 * kShape.ShareBytes();
 }
 
 // Returns once the step that had this one's buffer for dQ before is done with it.
 TILESMITH_INLINE void AwaitShareBuffer(u32 step) {
-  Use(TheControl().share_empty, 2, step + 2 - kShape.shares).AwaitPrevious();
+  Use(TheControl().share_empty, 2, step).AwaitPrevious();
 }
 
 // The columns that a row is paired with, block mask aside.

@@ -70,7 +70,7 @@ struct Shape {
   constexpr int ShareOffset() const {
     return HandedOffset() + (pass == kFused ? 2 : 1) * HandedBytes();
   }
-  constexpr int StatisticsOffset() const { return ShareOffset() + shares * ShareBytes(); }
+  constexpr int StatisticsOffset() const { return ShareOffset() + 2 * ShareBytes(); }
   constexpr int SharedBytes() const { return StatisticsOffset() + stages * StatisticsBytes(); }
 
   constexpr bool IsValid() const {
@@ -86,9 +86,8 @@ struct Shape {
   int y_size;
   int columns;
   int stages;
-  // Buffers for the kept rows, and for shares of dQ on their way out: 1 or 2.
+  // Buffers for the kept rows: 1 or 2.
   int kept;
-  int shares;
   // dV's product starts before dS is known, which takes more registers.
   int early;
   // The warpgroups take turns at the tensor cores.
