@@ -83,7 +83,7 @@ class ConvReferenceTest : public testing::Test {
   std::string DefectOf(std::string_view family, const v1::Problem& planned,
                        const v1::Problem& problem) {
     const Launcher launcher = Load(family, planned);
-    const auto workload = Workload::Create(harness_, problem, 0, /*rotated=*/false).value();
+    const auto workload = Workload::Create(harness_, problem, 0, Workload::Use::kChecking).value();
     EXPECT_TRUE(launcher.Launch(workload->Arguments(0, workspace_, nullptr)).ok());
     return workload->Check(workspace_).value().value_or(Defect{}).message;
   }
