@@ -34,6 +34,11 @@ TEST_F(TuneTest, PrintsATableAndNamesItsDevice) {
   EXPECT_TRUE(std::filesystem::exists("data/tilesmith/tilesmith.db"));
 }
 
+TEST_F(TuneTest, AKernelThatIsSlowForItsOperandsIsNotTakenForHung) {
+  EXPECT_THAT(Run("tune attention 1x2x200x200x16 --device cpu").out,
+              ContainsRegex(" measured +cpu_attention"));
+}
+
 TEST_F(TuneTest, WithNoDeviceTakesTheFirstAndSaysWhich) {
   const std::string first = ListDevices().front();
   EXPECT_THAT(Run("tune gemm 0x8x8").err,

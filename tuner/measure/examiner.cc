@@ -18,8 +18,9 @@ constexpr double kScreenSampleMicroseconds = 150;
 constexpr double kFinalSampleMicroseconds = 700;
 // A launch this long needs no repeats to be timed well enough.
 constexpr double kLongLaunchMicroseconds = 50'000;
-// A launch that is slow for its operands' size takes fewer sets of them, to keep to its time limit.
-constexpr double kLongCycleMicroseconds = 200'000;
+// A launch that is slow for its operands' size takes fewer sets of them, to keep to its time limit
+// even on a busy CPU, where each launch may wait some milliseconds for its threads.
+constexpr double kLongCycleMicroseconds = 20'000;
 constexpr int kScreenSamples = 3;
 constexpr int kFinalRounds = 7;
 // After this many rounds, only close contenders go on.
@@ -169,7 +170,8 @@ absl::Status Examiner::Record(Entrant& entrant, double least_us) {
   const Footprint& footprint = workload_->footprint();
   // Whole cycles, so that a replay finds nothing of the one before in the cache.
   const int sets =
-      std::clamp(static_cast<int>(kLongCycleMicroseconds / launch_us), 1, footprint.sets);
+      std::clamp(static_cast<int>(kLongCycleMicroseconds / std::max(launch_us, entrant.once_us)), 1,
+                 footprint.sets);
   const int launches = sets * static_cast<int>(std::ceil(least_us / (launch_us * sets)));
   v1::Measurement::Conditions& conditions = *entrant.measurement.mutable_conditions();
   conditions.set_launches_per_sample(launches);
