@@ -15,6 +15,9 @@ namespace {
 // With more rows to a KV head, splitting the keys seldom pays.
 constexpr int kMostDecodeRows = 1024;
 constexpr int kMostGathered = 16;
+// A decoding block's warps, and its stages.
+constexpr std::pair<int, int> kRings[] = {{2, 2}, {4, 1}, {4, 2}, {4, 3},
+                                          {6, 1}, {6, 2}, {8, 1}, {8, 2}};
 
 int HeadsOfTile(const AttentionView& view, const Extent& extent) {
   const int64_t rows = extent.seq_q * view.group();
@@ -32,7 +35,7 @@ std::vector<std::pair<int, int>> SplitsOf(const Task& task, int64_t tiles) {
   std::vector<std::pair<int, int>> splits = {{1, 1}};
   const int64_t units = task.target.units();
   const int64_t most = CeilDiv(task.extent.seq_kv.typical(), 4 * kPieceKeys);
-  for (const int64_t blocks : {units / 2, units, 2 * units, 3 * units, 8 * units}) {
+  for (const int64_t blocks : {units / 2, units, 2 * units, 4 * units, 8 * units}) {
     if (blocks > 2 * units && blocks > 8 * tiles) continue;
     const int count = static_cast<int>(std::min({blocks / tiles, most, int64_t{kMostParts}}));
     if (count < 2) continue;
@@ -113,13 +116,14 @@ std::vector<Tiling> DecodeTilings(const Task& task) {
   for (const int warps : {1, 2, 4, 8}) {
     const int64_t stream_tiles = CeilDiv(task.StreamRows(), 16 * warps);
     if ((warps > 1 && 8 * warps >= task.StreamRows()) || (warps < 4 && stream_tiles > 2)) continue;
+    // A step is best at 4 to 8 KB for each warp.
+    const unsigned fitting = 4096 * warps / (task.view.head_dim + task.view.value_dim);
+    const int most_keys = std::clamp(static_cast<int>(std::bit_floor(fitting)), kPieceKeys, 64);
     for (const auto& [cluster, parts] : SplitsOf(task, task.Streams() * stream_tiles)) {
-      for (const int block_warps : {2, 4, 6, 8}) {
-        for (const int keys : {16, 32, 64}) {
-          for (const int stages : {1, 2, 3}) {
-            if (block_warps % warps != 0) continue;
-            Add(task, {warps, 16, keys, stages, block_warps / warps, cluster, parts}, tilings);
-          }
+      for (const auto& [block_warps, stages] : kRings) {
+        if (block_warps % warps != 0) continue;
+        for (int keys = std::max(most_keys / 2, kPieceKeys); keys <= most_keys; keys *= 2) {
+          Add(task, {warps, 16, keys, stages, block_warps / warps, cluster, parts}, tilings);
         }
       }
     }
@@ -139,10 +143,11 @@ std::vector<Choice> HandoversOf(const Task& task, const Tiling& tiling) {
     return static_cast<int>(std::clamp<int64_t>(std::llround(us / step_us), 1, kMostHandoverSteps));
   };
   // Both as the time that memory takes for that many steps.
-  constexpr std::pair<double, double> kHandovers[] = {{2.2, 2.2}, {0, 0},     {1.2, 1.2}, {2.2, 0},
-                                                      {3.3, 3.3}, {1.2, 2.2}, {0, 2.2}};
+  const double second = task.least_bytes < static_cast<double>(task.target.cache_bytes()) ? 2.2 : 0;
+  const std::pair<double, double> handovers[] = {{1.2, 1.2}, {second, second}, {2.2, 2.2}, {0, 0},
+                                                 {1.2, 2.2}, {2.2, 0},         {3.3, 3.3}};
   std::vector<Choice> choices;
-  for (const auto& [prefetch_us, lead_us] : kHandovers) {
+  for (const auto& [prefetch_us, lead_us] : handovers) {
     choice.prefetch = task.MayPrefetch() ? steps(prefetch_us) : 0;
     choice.lead = steps(lead_us);
     if (std::ranges::count(choices, choice) == 0) choices.push_back(choice);

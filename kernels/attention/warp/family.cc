@@ -141,7 +141,8 @@ class WarpFamily final : public Family {
       if (us > kHopelessRatio * ranked.front().first) break;
       const Shape& shape = tiling->shape;
       const uint64_t code = absl::HashOf(Initializer(shape));
-      const uint64_t kind = absl::HashOf(shape.rows, shape.cluster, tiling->choice.parts);
+      const uint64_t kind =
+          absl::HashOf(shape.rows, shape.cluster, tiling->choice.parts, shape.Threads() > 128);
       for (const Choice& choice : HandoversOf(task, *tiling)) {
         if (std::ssize(candidates) >= limit) return candidates;
         candidates.push_back({ToConfig(name_, kParameters, choice), us, code, kind});

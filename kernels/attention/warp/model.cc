@@ -2,28 +2,35 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 
 #include "kernels/problem/targets.h"
 
 namespace tilesmith::attention::warp {
 namespace {
 
-constexpr double kOverlappedLaunchMicroseconds = 0.8;
+// Fitted to 599 binaries on 24 problems, nearly all on an H100, with a mean error of 6% on those.
+// The plain launch and the costs of changing scores are estimates.
+constexpr double kOverlappedLaunchMicroseconds = 0.6;
 constexpr double kLaunchMicroseconds = 2.5;
-constexpr double kLoadMicroseconds = 0.8;
-constexpr double kShareOfMemoryPeak = 0.92;
+constexpr double kFirstLoadMicroseconds = 0.4;
+constexpr double kRefillMicroseconds = 0.35;
+constexpr double kPageTableMicroseconds = 1.7;
+constexpr double kShareOfMemoryPeak = 0.91;
 // For each multiprocessor.
 constexpr double kSharedBytesPerCycle = 128;
-constexpr double kIngressBytesPerCycle = 50;
+constexpr double kIngressBytesPerCycle = 64;
+// Multiprocessors come in this many groups, and a cluster lies in one.
+constexpr double kGroups = 8;
 
 double Real(int64_t value) { return static_cast<double>(value); }
 
-// A little more than the largest, since work never overlaps perfectly.
-double Overlapped(std::initializer_list<double> times) {
-  double sum = 0;
-  for (const double time : times) sum += time * time * time * time;
-  return std::sqrt(std::sqrt(sum));
+double Megahertz(const v1::Target& target) { return ComputeCapability(target) == 80 ? 1400 : 1750; }
+
+double Fourth(double value) { return value * value * value * value; }
+
+// A little more than the larger, since work never overlaps perfectly.
+double Overlapped(double left, double right) {
+  return std::sqrt(std::sqrt(std::sqrt(Fourth(left * left) + Fourth(right * right))));
 }
 
 // The steps of a tile: their mean, and the most that any has.
@@ -57,10 +64,9 @@ Steps SampleSteps(const Task& task, const Shape& shape, int64_t tiles) {
 
 // The time in which each team of the `resident` blocks on a multiprocessor takes a step.
 double StepMicroseconds(const Task& task, const Shape& shape, double resident) {
-  const int capability = ComputeCapability(task.target);
-  const double megahertz = capability == 80 ? 1400 : 1750;
+  const double megahertz = Megahertz(task.target);
   // From sm_90 on the peak takes other instructions.
-  const double flops_per_cycle = (capability >= 90 ? 0.62 : 1) *
+  const double flops_per_cycle = (ComputeCapability(task.target) >= 90 ? 0.62 : 1) *
                                  task.target.matrix_flops_per_second() /
                                  (1e6 * megahertz * task.target.units());
   const double slices = shape.key.Slices() + shape.value.Slices();
@@ -68,22 +74,43 @@ double StepMicroseconds(const Task& task, const Shape& shape, double resident) {
   const double products = 4 * 32.0 * shape.warp_rows * shape.keys * slices / flops_per_cycle;
   const Traits& traits = task.traits;
   const double softmax = shape.ThreadRows() * shape.keys / 4.0 *
-                         (8 + 10 * traits.bias + 2 * traits.alibi + 8 * traits.softcap);
+                         (16 + 10 * traits.bias + 2 * traits.alibi + 8 * traits.softcap);
   const double reads = 32.0 * (shape.warp_rows * shape.key.Slices() + shape.keys * slices);
   const double warps = resident * shape.teams * shape.warps;
   const double copied = resident * shape.teams * shape.StageBytes();
-  const double cycles =
-      Overlapped({products + softmax + reads / 64 + 300, warps / 4 * (products + 0.3 * softmax),
-                  (warps * reads + copied) / kSharedBytesPerCycle, copied / kIngressBytesPerCycle});
-  return Overlapped({cycles / megahertz, kLoadMicroseconds / shape.stages});
+  // One warp's own latency, and the rates of what all of them share.
+  const double limits[] = {
+      products + softmax + reads / 64 + 50, warps / 4 * (products + 0.77 * softmax),
+      (warps * reads + copied) / kSharedBytesPerCycle, copied / kIngressBytesPerCycle};
+  double sum = 0;
+  for (const double limit : limits) sum += Fourth(limit);
+  return Overlapped(std::sqrt(std::sqrt(sum)) / megahertz, kRefillMicroseconds / shape.stages);
 }
 
 double MergeMicroseconds(const Tiling& tiling) {
   const Shape& shape = tiling.shape;
-  double us = 0.2 + shape.Items() * shape.teams / 10e3;
-  if (shape.cluster > 1) us += 0.3 + shape.Items() * kItemBytes / 25e3;
-  if (shape.gather > 1) us += 1 + tiling.choice.parts * shape.Share() * kItemBytes / 80e3;
+  double us = shape.Items() * shape.teams / 9e3;
+  if (shape.cluster > 1) us += 0.3 + shape.Items() * kItemBytes / 80e3;
+  if (shape.gather > 1) us += 0.75 + tiling.choice.parts * shape.Share() * kItemBytes / 80e3;
   return us;
+}
+
+// A busy memory serves all multiprocessors alike, and all their groups. So in a single wave those
+// with more blocks than others go on alone, for as long as it takes to load this many blocks.
+double StragglingBlocks(const Shape& shape, double blocks, double units) {
+  const auto excess = [](double mean) { return mean > 1 ? std::ceil(mean) - mean : 0; };
+  const double of_groups = shape.cluster > 2 ? excess(blocks / shape.cluster / kGroups) : 0;
+  return 0.26 * excess(blocks / units) + 0.048 * shape.cluster * of_groups;
+}
+
+// From the previous kernel's end to the first load.
+double StartMicroseconds(const Task& task, const Shape& shape, double blocks, double room) {
+  double us = task.overlaps ? kOverlappedLaunchMicroseconds : kLaunchMicroseconds;
+  if (task.traits.paged != 0) us += kPageTableMicroseconds;
+  if (!shape.Merges()) return us;
+  // Prefetching pays most where the next kernel finds idle multiprocessors.
+  if (task.MayPrefetch() && 2 * blocks <= task.target.units()) us -= 0.35;
+  return us + (shape.stages == 1 ? 0.3 : 0) + (room < 2 ? 0.1 : 0);
 }
 
 }  // namespace
@@ -100,7 +127,7 @@ double PredictMicroseconds(const Task& task, const Tiling& tiling) {
       shape.Blocks(), (target.shared_memory_bytes() + 1024) / (shape.SharedBytes() + 1024)));
   // Large clusters leave some multiprocessors out.
   const double units = target.units() * (shape.cluster > 2 ? 0.91 : 1);
-  const double ends = kLoadMicroseconds + MergeMicroseconds(tiling);
+  const double ends = kFirstLoadMicroseconds + MergeMicroseconds(tiling);
   const double memory =
       1e6 * task.least_bytes / (kShareOfMemoryPeak * target.memory_bytes_per_second());
   const double teams = splits * shape.teams;
@@ -108,16 +135,16 @@ double PredictMicroseconds(const Task& task, const Tiling& tiling) {
     const double resident = std::ceil(count / units);
     const double busy = std::max(steps.mean / teams, std::min(steps.mean, 1.0)) *
                         StepMicroseconds(task, shape, resident);
-    return Overlapped({busy + ends / resident, memory * count / blocks});
+    return Overlapped(busy + ends / resident, memory * count / blocks);
   };
   const double at_once = std::floor(units * room);
   const double rest = std::fmod(blocks, at_once);
   const double all = std::floor(blocks / at_once) * wave(at_once) + (rest > 0 ? wave(rest) : 0);
   const double longest = std::ceil(steps.most / teams) * StepMicroseconds(task, shape, 1);
-  // Blocks that fill more than half the device pile up beside the previous kernel's.
-  const double crowding = 2 * blocks > target.units() && blocks < at_once ? 1 : 0;
-  return crowding + (task.overlaps ? kOverlappedLaunchMicroseconds : kLaunchMicroseconds) + ends +
-         std::max(all, longest);
+  const double block_us = task.least_bytes / blocks / (kIngressBytesPerCycle * Megahertz(target));
+  const double straggling =
+      blocks > at_once ? 0 : block_us * StragglingBlocks(shape, blocks, units);
+  return StartMicroseconds(task, shape, blocks, room) + ends + std::max(all, longest) + straggling;
 }
 
 }  // namespace tilesmith::attention::warp
