@@ -307,4 +307,10 @@ TILESMITH_INLINE void Pin(float& value) { asm volatile("" : "+f"(value)::"memory
 TILESMITH_INLINE void Pin(u32& value) { asm volatile("" : "+r"(value)::"memory"); }
 TILESMITH_INLINE void Pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
 
+template <typename Value, int kCount>
+TILESMITH_INLINE void PinAll(Value (&values)[kCount]) {
+#pragma unroll
+  for (Value& value : values) Pin(value);
+}
+
 }  // namespace tilesmith::device

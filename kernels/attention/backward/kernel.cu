@@ -6,12 +6,6 @@
 static_assert(kShape.IsValid());
 static_assert(!kTraits.block_mask || kBlockSide % kColumns == 0);
 
-template <int kCount>
-TILESMITH_INLINE void PinAll(float (&values)[kCount]) {
-#pragma unroll
-  for (float& value : values) Pin(value);
-}
-
 // A warpgroup. One that sums for X computes dP and dS, and one that sums for Y computes S and P.
 // Only in a divided pass does it leave either to the other warpgroup.
 template <bool kSumsX, bool kSumsY>

@@ -10,12 +10,6 @@
 constexpr int kOutputs = kShape.value_dim / 2;
 constexpr int kOutputSlabs = SlabsOf(kShape.value_dim);
 
-template <typename Value, int kCount>
-TILESMITH_INLINE void PinAll(Value (&values)[kCount]) {
-#pragma unroll
-  for (Value& value : values) Pin(value);
-}
-
 // A plain assignment is hoisted above its branch, into a second set of registers.
 TILESMITH_INLINE void ClearInPlace(float& value) {
   asm volatile("and.b32 %0, %0, %1;" : "+f"(value) : "r"(gridDim.y - 1));
