@@ -153,6 +153,18 @@ TEST(Attention, EveryCaseHasAKernelOnHopper) {
   }
 }
 
+TEST(HopperAttention, EachWayToLoadAndStoreCompiles) {
+  Compiler compiler(H100(), KernelSources(), {});
+  const Family& family = *FindFamily("hopper_attention");
+  for (const char* name : {"large_causal", "d256", "packed", "small_pages", "block_mask", "bias"}) {
+    const v1::Problem problem = CaseNamed(absl::StrCat("attention_fwd_", name));
+    const Recipe recipe =
+        family.Build(problem, H100(), family.Enumerate(problem, H100(), 1).at(0).config).value();
+    EXPECT_GE(recipe.executed_flops, UsefulFlops(problem)) << name;
+    EXPECT_EQ(CompileRecipe(recipe, compiler).status(), absl::OkStatus()) << name;
+  }
+}
+
 v1::Problem RandomGemm(std::mt19937& random) {
   const auto size = [&] {
     const int64_t any = 1 + static_cast<int64_t>(random() % (1U << random() % 15));
@@ -192,6 +204,29 @@ TEST(HopperGemm, EveryRandomProblemGetsRankedConfigsThatFitTheCard) {
       for (const char* reordering : {"cluster_k", "split_k", "stream_k", "stagger", "in_place"}) {
         EXPECT_FALSE(candidate.config.parameters().contains(reordering)) << reordering;
       }
+    }
+  }
+}
+
+TEST(HopperGemm, AnEdgeBoxEndsWithItsInputAtEverySizeOfARange) {
+  v1::Problem problem = CaseNamed("large_nt");
+  problem.mutable_range()->set_size("m");
+  problem.mutable_range()->set_min(65);
+  problem.mutable_range()->set_max(96);
+  problem = Canonicalize(problem).value();
+  const int64_t row_bytes = 2 * problem.gemm().k();
+  for (const Candidate& candidate : HopperGemmFamily().Enumerate(problem, H100(), 20)) {
+    SCOPED_TRACE(ConfigName(candidate.config));
+    const Recipe recipe = HopperGemmFamily().Build(problem, H100(), candidate.config).value();
+    // The first arguments are the maps of P and Q, and then those of their edges.
+    const auto& arguments = recipe.plan.steps(0).kernel().arguments();
+    const int side = candidate.config.parameters().contains("swap") ? 1 : 0;
+    const int box_rows = arguments[side].tensor_map().box(1);
+    const v1::TensorMap& edge = arguments[2 + side].tensor_map();
+    for (int64_t m = 65; m <= 96; ++m) {
+      const int64_t rows = Evaluate(edge.extents(1), {m}).value();
+      EXPECT_EQ(rows, (m - 1) % box_rows + 1);
+      EXPECT_EQ(Evaluate(edge.address().offset_bytes(), {m}), (m - rows) * row_bytes);
     }
   }
 }
