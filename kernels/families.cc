@@ -35,12 +35,11 @@ std::vector<const Family*> ListFamilies() {
   for (const Family* family : gemm_families) {
     families.push_back(adapters->emplace_back(CreatePointwiseFamily(*family)).get());
   }
-  families.insert(families.end(), {&PortableAttentionFamily(), &DecodeAttentionFamily()});
-  families.push_back(&HopperAttentionBackwardFamily());
-  families.insert(families.end(), {&CpuAttentionFamily(), &CudnnAttentionFamily()});
+  families.insert(families.end(), {&HopperAttentionFamily(), &PortableAttentionFamily(),
+                                   &DecodeAttentionFamily(), &HopperAttentionBackwardFamily(),
+                                   &CpuAttentionFamily(), &CudnnAttentionFamily()});
   // A search reports the last vendor's default, which for a convolution is to be cuDNN's.
   families.insert(families.end(), {&CpuConvFamily(), &CudnnFamily()});
-  families.push_back(&HopperAttentionFamily());
   return families;
 }
 

@@ -21,10 +21,7 @@ class CpuConv final : public Family {
     if (!problem.has_conv()) return {};
     constexpr double kStartMicroseconds = 90;
     constexpr double kSlowdown = 20;
-    Candidate candidate;
-    candidate.config.set_family(name());
-    candidate.predicted_us = kStartMicroseconds + kSlowdown * FloorMicroseconds(problem, target);
-    return {candidate};
+    return SoleCandidate(kStartMicroseconds + kSlowdown * FloorMicroseconds(problem, target));
   }
 
   absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,

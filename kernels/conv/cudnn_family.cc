@@ -50,10 +50,7 @@ class Cudnn final : public Family {
     // The tensor cores' kernels read channels last, so other tensors are transposed on the way.
     double slowdown = problem.conv().channels_last() ? 1.7 : 3;
     if (problem.conv().dtype() == v1::FP32 && !problem.numerics().allow_tf32()) slowdown = 10;
-    Candidate candidate;
-    candidate.config.set_family(name());
-    candidate.predicted_us = kLaunchMicroseconds + slowdown * FloorMicroseconds(problem, target);
-    return {candidate};
+    return SoleCandidate(kLaunchMicroseconds + slowdown * FloorMicroseconds(problem, target));
   }
 
   absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,

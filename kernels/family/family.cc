@@ -7,6 +7,13 @@
 
 namespace tilesmith {
 
+std::vector<Candidate> Family::SoleCandidate(double predicted_us) const {
+  Candidate candidate;
+  candidate.config.set_family(name());
+  candidate.predicted_us = predicted_us;
+  return {candidate};
+}
+
 double FloorMicroseconds(const v1::Problem& problem, const v1::Target& target) {
   // Tensor cores take a fixed number of bytes per cycle, and the target's rate is for two each.
   const double flops_per_second =

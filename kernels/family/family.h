@@ -57,6 +57,10 @@ class Family {
   // INVALID_ARGUMENT if the config is not legal for this problem and target.
   virtual absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,
                                        const v1::Config& config) const = 0;
+
+ protected:
+  // For a family whose one config has no parameters.
+  std::vector<Candidate> SoleCandidate(double predicted_us) const;
 };
 
 // The time in which the target could at best do the problem's products and move its bytes.

@@ -23,10 +23,7 @@ class CpuAttention final : public Family {
     if (!problem.has_attention()) return {};
     constexpr double kStartMicroseconds = 30;
     constexpr double kSlowdown = 10;
-    Candidate candidate;
-    candidate.config.set_family(name());
-    candidate.predicted_us = kStartMicroseconds + kSlowdown * FloorMicroseconds(problem, target);
-    return {candidate};
+    return SoleCandidate(kStartMicroseconds + kSlowdown * FloorMicroseconds(problem, target));
   }
 
   absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,

@@ -51,10 +51,7 @@ class CudnnAttention final : public Family {
     if (!Takes(problem)) return {};
     constexpr double kLaunchMicroseconds = 5;
     constexpr double kSlowdown = 1.5;
-    Candidate candidate;
-    candidate.config.set_family(name());
-    candidate.predicted_us = kLaunchMicroseconds + kSlowdown * FloorMicroseconds(problem, target);
-    return {candidate};
+    return SoleCandidate(kLaunchMicroseconds + kSlowdown * FloorMicroseconds(problem, target));
   }
 
   absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,

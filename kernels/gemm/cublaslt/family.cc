@@ -111,10 +111,7 @@ class CublasLt final : public Family {
     double slowdown = 1.25;
     if (!view.a.RowsAlignTo(16) || !view.b.RowsAlignTo(16) || !view.c.RowsAlignTo(16)) slowdown = 8;
     if (view.a.dtype == v1::FP32 && !problem.numerics().allow_tf32()) slowdown = 10;
-    Candidate candidate;
-    candidate.config.set_family(name());
-    candidate.predicted_us = kLaunchMicroseconds + slowdown * FloorMicroseconds(problem, target);
-    return {candidate};
+    return SoleCandidate(kLaunchMicroseconds + slowdown * FloorMicroseconds(problem, target));
   }
 
   absl::StatusOr<Recipe> Build(const v1::Problem& problem, const v1::Target& target,
